@@ -1,0 +1,25 @@
+export type MessageHeaders = Readonly<Record<string, string>>;
+
+/** What a handler knows about the message besides its payload. */
+export interface OutboxMessage {
+  /** A UUID, the same on every retry, after a redrive, and in every subscription. */
+  readonly id: string;
+  readonly topic: string;
+  /** The name of the subscription that is handling it. */
+  readonly subscription: string;
+  readonly key: string | undefined;
+  readonly headers: MessageHeaders;
+  readonly correlationId: string | undefined;
+  /** Counts from 1. Crashes, shutdowns, database trouble and `RetryLater` do not raise it. */
+  readonly attempt: number;
+  readonly createdAt: Date;
+  /** Aborts on the handler's timeout, on a lost lease, and when shutdown runs out of time. */
+  readonly signal: AbortSignal;
+  /**
+   * Acknowledges the message inside your transaction, so that its effects in this database happen
+   * exactly once. Throws if the lease is gone; the transaction then cannot commit.
+   */
+  complete(tx?: unknown): Promise<void>;
+  /** In a batch handler: fails this message alone, as throwing `error` would in a single handler. */
+  fail(error: unknown): void;
+}

@@ -1,0 +1,113 @@
+import type { ClientConfig } from 'pg';
+import * as v from 'valibot';
+import { InvalidOptionsError } from '../errors.js';
+import type { MessageHeaders, OutboxMessage } from '../message.js';
+import type { TransactionAdapter } from '../publishing/transactions/transaction-adapter.js';
+import { type ChangeStreamOptions, changeStreamSchema } from './change-options.js';
+import type { Duration } from './duration.js';
+import {
+  resolveQueryTimeout,
+  type SubscriberDefaults,
+  subscriberDefaultEntries,
+} from './subscriber-options.js';
+import { callback, checked, duration, flag, integer, options, parseOptions } from './validation.js';
+
+export interface ConnectionOptions {
+  /** A libpq URL with one host or several. Required, unless `connection` is given. */
+  connectionString?: string;
+  /** pg client settings, alone or on top of the URL. */
+  connection?: ClientConfig;
+}
+
+export type Around = (message: OutboxMessage, next: () => Promise<unknown>) => unknown;
+
+export interface OutboxModuleOptions extends ConnectionOptions, SubscriberDefaults {
+  /** Where to LISTEN and replicate when the main URL is a pooler. Default: the main connection. */
+  direct?: ConnectionOptions;
+  /** Holds all of the outbox's tables and functions. Default `'outbox'`. */
+  schema?: string;
+  /** `false` only verifies the schema, so the app needs no DDL right. Default `true`. */
+  migrate?: boolean;
+  /** `false` makes this process only publish. Default `true`. */
+  consume?: boolean;
+  /** Longest idle wait; notifications normally end it at once. Default `'1s'`. */
+  pollInterval?: Duration;
+  /** Bound on the drain at shutdown, after which messages are released. Default `'15s'`. */
+  shutdownTimeout?: Duration;
+  /** A larger payload is refused at publish. Default 16 MiB. */
+  maxPayloadBytes?: number;
+  /** Returns the ambient transaction, which stands in for any omitted `tx`. Default: none. */
+  currentTransaction?: () => unknown;
+  /** Teach the outbox the transactions of further libraries. Default: none. */
+  adapters?: readonly TransactionAdapter[];
+  /** Headers added to each publish; the publish's own win. Default: none. */
+  headers?: () => Readonly<Record<string, string | undefined>> | MessageHeaders | undefined;
+  /** Wraps each handler, and must call `next`. Default: none. */
+  around?: Around;
+  /** Turns the change stream on. Default: off. */
+  changes?: ChangeStreamOptions;
+}
+
+const connectionEntries = {
+  connectionString: v.optional(
+    checked<string>('a PostgreSQL URL', (url) => typeof url === 'string' && url.trim() !== ''),
+  ),
+  connection: v.optional(
+    checked<ClientConfig>(
+      'an object of pg client settings',
+      (c) => typeof c === 'object' && c !== null,
+    ),
+  ),
+};
+
+export const schemaNameSchema = checked<string>(
+  'a name of 1 to 63 letters, digits, "_" or "-" that does not start with "pg_"',
+  (name) => typeof name === 'string' && /^(?!pg_)[\w-]{1,63}$/.test(name),
+);
+
+const moduleSchema = options({
+  ...connectionEntries,
+  direct: v.optional(options(connectionEntries)),
+  schema: v.optional(schemaNameSchema, 'outbox'),
+  migrate: v.optional(flag(), true),
+  consume: v.optional(flag(), true),
+  pollInterval: v.optional(duration(), '1s'),
+  shutdownTimeout: v.optional(duration(0), '15s'),
+  maxPayloadBytes: v.optional(integer(1, 128 * 2 ** 20), 16 * 2 ** 20),
+  currentTransaction: v.optional(callback<() => unknown>()),
+  adapters: v.optional(
+    checked<readonly TransactionAdapter[]>('an array of adapters', Array.isArray),
+    [],
+  ),
+  headers: v.optional(callback<NonNullable<OutboxModuleOptions['headers']>>()),
+  around: v.optional(callback<Around>()),
+  changes: v.optional(changeStreamSchema),
+  ...subscriberDefaultEntries,
+});
+
+/** The module's options with every default filled in and every duration in milliseconds. */
+export type OutboxSettings = Omit<v.InferOutput<typeof moduleSchema>, keyof SubscriberDefaults> & {
+  /** Deadline of the statements that belong to no subscriber. */
+  queryTimeout: number;
+  subscriberDefaults: SubscriberDefaults;
+};
+
+export const OUTBOX_SETTINGS = Symbol.for('nestjs-pg-outbox:settings');
+
+const OWNER = 'OutboxModule';
+
+/** Checks everything but the presence of a connection, which the testing module does without. */
+export function resolveModuleOptions(given: OutboxModuleOptions): OutboxSettings {
+  const { concurrency, retry, lease, queryTimeout, timeout, maxDeliveries, ...settings } =
+    parseOptions(OWNER, moduleSchema, given);
+  return {
+    ...settings,
+    queryTimeout: resolveQueryTimeout(OWNER, queryTimeout, lease),
+    subscriberDefaults: { concurrency, retry, lease, queryTimeout, timeout, maxDeliveries },
+  };
+}
+
+export function requireConnection(settings: OutboxSettings): OutboxSettings {
+  if (settings.connectionString || settings.connection) return settings;
+  throw new InvalidOptionsError(`${OWNER}: option "connectionString" or "connection" is required`);
+}
