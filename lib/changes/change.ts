@@ -1,0 +1,89 @@
+import { OutboxError } from '../errors.js';
+import type { RebuildReason } from '../events/change.events.js';
+
+/** Column values as a pg query gives them by default. */
+export type Row = Record<string, unknown>;
+
+interface ChangeOf<Op extends string> {
+  readonly op: Op;
+  /** Schema-qualified, as in `'public.products'`. Partitions come under the followed table's name. */
+  readonly table: string;
+  /** The commit's position, as in `'0/16B3748'`; the same for all changes of a transaction. */
+  readonly lsn: string;
+}
+
+interface Inserted<R> extends ChangeOf<'insert'> {
+  /** The primary key's columns; without one, those of the replica identity. */
+  readonly key: Row;
+  readonly row: R;
+  readonly oldKey?: undefined;
+  readonly oldRow?: undefined;
+  readonly unchanged?: undefined;
+}
+
+interface Updated<R> extends ChangeOf<'update'> {
+  readonly key: Row;
+  /** The new row, less any `unchanged` columns. */
+  readonly row: R;
+  /** Present only if the key changed. */
+  readonly oldKey?: Row;
+  /** Present if the table is followed with `oldRow: true`. */
+  readonly oldRow?: R;
+  /** Large columns that PostgreSQL left out because they did not change. Keep your stored values. */
+  readonly unchanged?: readonly string[];
+}
+
+interface Deleted<R> extends ChangeOf<'delete'> {
+  readonly key: Row;
+  /** Present if the table is followed with `oldRow: true`. */
+  readonly oldRow?: R;
+  readonly row?: undefined;
+  readonly oldKey?: undefined;
+  readonly unchanged?: undefined;
+}
+
+interface Truncated extends ChangeOf<'truncate'> {
+  /** Empty: every row is gone. */
+  readonly key: Row;
+  readonly row?: undefined;
+  readonly oldKey?: undefined;
+  readonly oldRow?: undefined;
+  readonly unchanged?: undefined;
+}
+
+/** One committed change. Members that follow one table share these objects, so never alter them. */
+export type Change<R = Row> = Inserted<R> | Updated<R> | Deleted<R> | Truncated;
+
+export interface SnapshotPage<R = Row> {
+  readonly table: string;
+  readonly rows: R[];
+}
+
+export interface ChangeContext {
+  /** Aborts when the call's result no longer counts: the reader lost the server, or is stopping. */
+  readonly signal: AbortSignal;
+  /** Why this rebuild happens. Absent in `apply`. */
+  readonly reason?: RebuildReason;
+  /**
+   * Stores the position inside your transaction, so that its effects in this database happen
+   * exactly once. Throws if another reader has taken over; the transaction then cannot commit.
+   */
+  complete(tx?: unknown): Promise<void>;
+}
+
+/** Both methods may return a Promise or an Observable. */
+export interface ChangeHandler<R = Row> {
+  /** Replace everything you hold. Resolve once that is durable. */
+  rebuild(snapshot: AsyncIterable<SnapshotPage<R>>, context: ChangeContext): unknown;
+  /** Changes in commit order. Resolve once they are durable. */
+  apply(changes: Change<R>[], context: ChangeContext): unknown;
+}
+
+/** Throw this from `apply` to have the member rebuilt, say when its copy turns out to be gone. */
+export class RebuildRequired extends OutboxError {
+  static override readonly brand: string = 'RebuildRequired';
+
+  constructor(message = 'The change subscriber asked to be rebuilt', options?: ErrorOptions) {
+    super(message, options);
+  }
+}

@@ -1,0 +1,37 @@
+import * as v from 'valibot';
+import type { Duration } from './duration.js';
+import { checked, duration, flag, integer, options } from './validation.js';
+
+export interface ChangeStreamOptions {
+  /** Names the replication slot and the publication. One per app, unique on the server. */
+  name: string;
+  /** A member that stays away this long stops holding WAL, and rebuilds on return. Default `'1h'`. */
+  absentTimeout?: Duration;
+  /** A member this far behind stops holding WAL, and rebuilds. Default 4 GiB. */
+  maxLagBytes?: number;
+  /** Declares `synchronized_standby_slots` (17+), so members resume after a failover. Default `false`. */
+  losslessFailover?: boolean;
+  /** How long a member with a full mailbox may hold up the others without progress. Default `'5s'`. */
+  stallTimeout?: Duration;
+  /** Deadline of making a slot, which waits for all open writing transactions. Default `'5m'`. */
+  slotTimeout?: Duration;
+  /** How often an idle member stores its progress; each store writes WAL. Default `'10s'`. */
+  idleCheckpointInterval?: Duration;
+}
+
+export const slotNameSchema = checked<string>(
+  'a name of 1 to 63 lower-case letters, digits or "_" that does not start with "pg_"',
+  (name) => typeof name === 'string' && /^(?!pg_)[a-z0-9_]{1,63}$/.test(name),
+);
+
+export const changeStreamSchema = options({
+  name: slotNameSchema,
+  absentTimeout: v.optional(duration(), '1h'),
+  maxLagBytes: v.optional(integer(2 ** 20, Number.MAX_SAFE_INTEGER), 4 * 2 ** 30),
+  losslessFailover: v.optional(flag(), false),
+  stallTimeout: v.optional(duration(), '5s'),
+  slotTimeout: v.optional(duration(), '5m'),
+  idleCheckpointInterval: v.optional(duration(10), '10s'),
+});
+
+export type ChangeStreamSettings = v.InferOutput<typeof changeStreamSchema>;
