@@ -1,0 +1,1 @@
+export { type InboxOptions, OutboxInbox } from './outbox-inbox.js';

@@ -1,0 +1,1 @@
+export type { TransactionAdapter, TransactionQuery } from './transaction-adapter.js';

@@ -1,0 +1,23 @@
+/**
+ * Runs one statement in a transaction and resolves to its rows.
+ *
+ * `text` holds `$1`, `$2` and so on, each once and in order, and casts them itself, so every value
+ * is bound as text. Every result column is text too.
+ */
+export type TransactionQuery = (
+  text: string,
+  values: (string | null)[],
+) => Promise<Record<string, unknown>[]>;
+
+/** Teaches the outbox the transaction handles of one database library. */
+export interface TransactionAdapter {
+  /** The library's name, as errors show it. */
+  readonly name: string;
+  /** Whether `handle` comes from this library. Accepting its pools too gives a clearer error. */
+  recognizes(handle: object): boolean;
+  /**
+   * A way to run a statement in the handle's transaction, or `undefined` if it has none open.
+   * Asked before each statement. A rejection whose `code` is `'25P01'` means "none open" too.
+   */
+  open(handle: object): TransactionQuery | undefined;
+}
