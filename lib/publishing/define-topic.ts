@@ -1,0 +1,36 @@
+import type { StandardSchemaV1 } from '@standard-schema/spec';
+import { InvalidOptionsError } from '../errors.js';
+import { describeStorableText, isStorableText } from '../options/validation.js';
+import { type Delivered, MAX_TOPIC_BYTES, type Topic } from '../topic.js';
+
+/** Makes a topic whose types come from its schema: publishers give its input, handlers get its output. */
+export function defineTopic<S extends StandardSchemaV1>(
+  name: string,
+  schema: S,
+): Topic<StandardSchemaV1.InferInput<S>, StandardSchemaV1.InferOutput<S>>;
+/** Makes a topic to which publishers give an `In`. Handlers get its JSON form, or the schema's output. */
+export function defineTopic<In = unknown, Out = Delivered<In>>(
+  name: string,
+  schema?: StandardSchemaV1<unknown, NoInfer<Out>>,
+): Topic<In, Out>;
+export function defineTopic(name: string, schema?: StandardSchemaV1): Topic {
+  return checkedTopic('defineTopic', { name, schema });
+}
+
+/** A topic given by name or made by `defineTopic`. `owner` names the caller in errors. */
+export function checkedTopic(owner: string, topic: string | Topic<unknown, unknown>): Topic {
+  const { name, schema } = typeof topic === 'object' && topic ? topic : ({ name: topic } as Topic);
+  if (!isStorableText(name, MAX_TOPIC_BYTES)) {
+    const hint = name === undefined ? ' (got undefined, as a circular import can cause)' : '';
+    throw new InvalidOptionsError(
+      `${owner}: a topic's name must be ${describeStorableText(MAX_TOPIC_BYTES)}${hint}`,
+    );
+  }
+  if (schema === undefined) return Object.freeze({ name });
+  if (typeof schema?.['~standard']?.validate !== 'function') {
+    throw new InvalidOptionsError(
+      `${owner}: the schema of topic ${JSON.stringify(name)} must be a Standard Schema, such as one from zod or valibot`,
+    );
+  }
+  return Object.freeze({ name, schema });
+}
