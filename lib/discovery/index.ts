@@ -1,0 +1,1 @@
+export { OutboxSubscriber } from './outbox-subscriber.decorator.js';

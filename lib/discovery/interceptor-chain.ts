@@ -1,0 +1,37 @@
+import { AsyncResource } from 'node:async_hooks';
+import type { ExecutionContext, NestInterceptor } from '@nestjs/common';
+import { defer, from, isObservable, lastValueFrom, mergeMap, Observable, of } from 'rxjs';
+
+/**
+ * Runs `handle` inside the interceptors, the first outermost. An interceptor can give up on the
+ * handler but cannot stop its promise, so this settles only after it: else a retry could overlap it.
+ */
+export async function intercept(
+  interceptors: readonly NestInterceptor[],
+  context: ExecutionContext,
+  handle: () => Promise<unknown>,
+): Promise<unknown> {
+  const runs: Promise<unknown>[] = [];
+  const level = (depth: number): Observable<unknown> =>
+    defer(() => {
+      const interceptor = interceptors[depth];
+      if (interceptor) {
+        const next = { handle: () => inCallersContext(level(depth + 1)) };
+        return Promise.resolve(interceptor.intercept(context, next));
+      }
+      const run = handle();
+      runs.push(run);
+      return from(run);
+    }).pipe(mergeMap((result) => (isObservable(result) ? result : of(result))));
+  try {
+    return await lastValueFrom(level(0), { defaultValue: undefined });
+  } finally {
+    await Promise.allSettled(runs);
+  }
+}
+
+/** Lets `storage.run(store, () => next.handle())` reach the handler, though it is subscribed later. */
+function inCallersContext<T>(source: Observable<T>): Observable<T> {
+  const caller = new AsyncResource('OutboxInterceptor');
+  return new Observable((subscriber) => caller.runInAsyncScope(() => source.subscribe(subscriber)));
+}

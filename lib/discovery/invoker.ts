@@ -1,0 +1,104 @@
+import {
+  type CanActivate,
+  type ExecutionContext,
+  ForbiddenException,
+  type NestInterceptor,
+  type PipeTransform,
+  type Type,
+} from '@nestjs/common';
+import {
+  GUARDS_METADATA,
+  INTERCEPTORS_METADATA,
+  PIPES_METADATA,
+} from '@nestjs/common/constants.js';
+import { type ContextId, ContextIdFactory, type ModuleRef } from '@nestjs/core';
+import { REQUEST_CONTEXT_ID } from '@nestjs/core/router/request/request-constants.js';
+import { isObservable, lastValueFrom } from 'rxjs';
+import type { SubscriberDefinition } from '../handling/subscriber-definition.js';
+import { enhancerSource } from './enhancer-sources.js';
+import { createExecutionContext } from './execution-context.js';
+import { handlerParameters, type Pipe } from './handler-parameters.js';
+import { intercept } from './interceptor-chain.js';
+import {
+  isScoped,
+  moduleRefOf,
+  type Source,
+  sourceOf,
+  type SubscriberHost,
+} from './subscriber-host.js';
+import type { SubscriberMethod } from './subscriber-metadata.js';
+
+type Handlers = Record<string | symbol, (...args: unknown[]) => unknown>;
+
+/**
+ * Runs a method as Nest runs a route: scope, guards, interceptors, pipes. Nest's own
+ * ExternalContextCreator would add the app's global enhancers, which are written for HTTP.
+ */
+export function createInvoker(
+  owner: string,
+  host: SubscriberHost,
+  method: SubscriberMethod,
+): SubscriberDefinition['invoke'] {
+  const { name } = method;
+  const handler = decoratedFunction(host, method);
+  const declared = <T>(key: string): T[] =>
+    [host.type, handler].flatMap((target) => Reflect.getMetadata(key, target) ?? []);
+  const sources = <T extends object>(enhancers: readonly (T | Type<T>)[]): Source<T>[] =>
+    enhancers.map((enhancer) => enhancerSource(enhancer, host.module));
+
+  const guards = sources<CanActivate>(declared(GUARDS_METADATA));
+  const interceptors = sources<NestInterceptor>(declared(INTERCEPTORS_METADATA));
+  const parameters = handlerParameters(owner, host, name, declared<Pipe>(PIPES_METADATA)).map(
+    (parameter) => ({ ...parameter, pipes: sources<PipeTransform>(parameter.pipes) }),
+  );
+  if (!isScoped(host.wrapper) && guards.length + interceptors.length + parameters.length === 0) {
+    const instance = host.shape as Handlers;
+    return (payload, message) => instance[name]!(payload, message);
+  }
+
+  const target = sourceOf<Handlers>(host.wrapper, host.module);
+  const moduleRef = moduleRefOf(host.module);
+  return async (payload, message) => {
+    let contextId: ContextId | undefined;
+    const get = <T>(source: Source<T>): T | Promise<T> =>
+      source.scoped ? source.get((contextId ??= openContext(moduleRef, message))) : source.get();
+    const instance = await get(target);
+    const context = createExecutionContext(host.type, handler, [payload, message]);
+    const handle = async (): Promise<unknown> => {
+      const args = [...context.getArgs<unknown[]>()];
+      for (const { index, extract, pipes, metadata } of parameters) {
+        args[index] = await extract(context);
+        for (const pipe of pipes)
+          args[index] = await (await get(pipe)).transform(args[index], metadata);
+      }
+      return instance[name]!(...args);
+    };
+
+    for (const guard of guards) await pass(await get(guard), context);
+    if (interceptors.length === 0) return handle();
+    const chain: NestInterceptor[] = [];
+    for (const interceptor of interceptors) chain.push(await get(interceptor));
+    return intercept(chain, context, handle);
+  };
+}
+
+/** An override with no decorators inherits the subscription, so it inherits the guards as well. */
+function decoratedFunction(host: SubscriberHost, { name, declaredBy }: SubscriberMethod): Function {
+  const override = (host.shape as Handlers)[name]!;
+  return Reflect.getMetadataKeys(override).length > 0 ? override : (declaredBy as Handlers)[name]!;
+}
+
+/** A fresh context with the message as its REQUEST, which `ContextIdFactory.getByRequest` finds again. */
+function openContext(moduleRef: ModuleRef, message: object): ContextId {
+  const contextId = ContextIdFactory.create();
+  Reflect.defineProperty(message, REQUEST_CONTEXT_ID, { value: contextId, configurable: true });
+  moduleRef.registerRequestByContextId(message, contextId);
+  return contextId;
+}
+
+async function pass(guard: CanActivate, context: ExecutionContext): Promise<void> {
+  const verdict = await guard.canActivate(context);
+  if (isObservable(verdict) ? await lastValueFrom(verdict, { defaultValue: false }) : verdict)
+    return;
+  throw new ForbiddenException(`Forbidden: ${guard.constructor.name} refused the message`);
+}

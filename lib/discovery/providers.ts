@@ -1,0 +1,4 @@
+import type { Provider } from '@nestjs/common';
+import { SubscriberExplorer } from './subscriber-explorer.js';
+
+export const discoveryProviders: Provider[] = [SubscriberExplorer];

@@ -1,0 +1,80 @@
+import { Inject, Injectable } from '@nestjs/common';
+import { DiscoveryService } from '@nestjs/core';
+import { InvalidOptionsError } from '../errors.js';
+import type { SubscriberDefinition } from '../handling/subscriber-definition.js';
+import { OUTBOX_SETTINGS, type OutboxSettings } from '../options/module-options.js';
+import { resolveSubscriberOptions } from '../options/subscriber-options.js';
+import { checkedTopic } from '../publishing/define-topic.js';
+import type { Topic } from '../topic.js';
+import { createInvoker } from './invoker.js';
+import { type SubscriberHost, subscriberHosts } from './subscriber-host.js';
+import type { SubscriberMetadata, SubscriberMethod } from './subscriber-metadata.js';
+
+/** Finds the app's `@OutboxSubscriber` methods and validates their options. */
+@Injectable()
+export class SubscriberExplorer {
+  constructor(
+    @Inject(OUTBOX_SETTINGS) private readonly settings: OutboxSettings,
+    @Inject(DiscoveryService) private readonly discovery: DiscoveryService,
+  ) {}
+
+  explore(): SubscriberDefinition[] {
+    const wrappers = [...this.discovery.getProviders(), ...this.discovery.getControllers()];
+    const places = new Map<string, string>();
+    return subscriberHosts(wrappers).flatMap((host) =>
+      host.methods.flatMap((method) =>
+        method.subscribers.map((metadata) => {
+          const definition = this.define(host, method, metadata);
+          const place = `${labelOf(host, method)} in ${host.module.name}`;
+          reserveName(places, definition.settings.name, place);
+          return definition;
+        }),
+      ),
+    );
+  }
+
+  private define(
+    host: SubscriberHost,
+    method: SubscriberMethod,
+    { topics, options }: SubscriberMetadata,
+  ): SubscriberDefinition {
+    const subscription =
+      typeof options?.name === 'string' ? ` (subscription ${JSON.stringify(options.name)})` : '';
+    const owner = labelOf(host, method) + subscription;
+    if (typeof options === 'string') {
+      throw new InvalidOptionsError(`${owner}: the options must be an object, like { name: '…' }`);
+    }
+    return {
+      topics: checkedTopics(owner, topics),
+      settings: resolveSubscriberOptions(owner, options, this.settings.subscriberDefaults),
+      invoke: createInvoker(owner, host, method),
+    };
+  }
+}
+
+function labelOf(host: SubscriberHost, method: SubscriberMethod): string {
+  return `${host.type.name}.${String(method.name)}`;
+}
+
+function checkedTopics(owner: string, given: SubscriberMetadata['topics']): Topic[] {
+  const topics = new Map<string, Topic>();
+  for (const topic of [given].flat().map((each) => checkedTopic(owner, each))) {
+    if (topics.has(topic.name)) {
+      throw new InvalidOptionsError(`${owner}: topic ${JSON.stringify(topic.name)} is given twice`);
+    }
+    topics.set(topic.name, topic);
+  }
+  if (topics.size === 0) throw new InvalidOptionsError(`${owner}: at least one topic is required`);
+  return [...topics.values()];
+}
+
+function reserveName(places: Map<string, string>, name: string, place: string): void {
+  const taken = places.get(name);
+  if (taken !== undefined) {
+    throw new InvalidOptionsError(
+      `Two subscribers have the name ${JSON.stringify(name)}, and would split its messages: ` +
+        `${taken} and ${place}. Give each its own name, or provide the class only once.`,
+    );
+  }
+  places.set(name, place);
+}
