@@ -1,0 +1,7 @@
+import { suite } from './test/jest/suite.js';
+
+export default suite({
+  database: true,
+  roots: ['<rootDir>/test', '<rootDir>/sample'],
+  modulePathIgnorePatterns: ['<rootDir>/test/(ecosystem|bench|soak|package)/'],
+});
