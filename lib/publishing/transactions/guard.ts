@@ -6,3 +6,10 @@ export const GUARD = ['savepoint outbox_guard', 'release outbox_guard'] as const
 
 /** The SQLSTATE with which the guard fails. */
 export const NO_ACTIVE_TRANSACTION = '25P01';
+
+/** For an adapter that learns only while it runs a statement that the transaction has ended. */
+export function transactionEnded(cause: unknown): Error {
+  return Object.assign(new Error('The transaction has ended', { cause }), {
+    code: NO_ACTIVE_TRANSACTION,
+  });
+}

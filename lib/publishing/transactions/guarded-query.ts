@@ -1,42 +1,41 @@
-import type { Connection, Query, QueryResult } from 'pg';
+import { type Connection, Query, type QueryResult } from 'pg';
 import { GUARD } from './guard.js';
 
-export type QueryClass = new (
-  text: string,
-  values: unknown[],
-  callback: (error: Error | null, results: QueryResult[]) => void,
-) => Query;
+export interface GuardedQuery {
+  /** To be passed to a pg client's `query`. */
+  readonly query: Query;
+  readonly rows: Promise<Record<string, unknown>[]>;
+}
 
 /**
  * A pg query that sends the guard and the statement ahead of one Sync message. Nothing can come
  * between them, and the values stay bound parameters, which the server keeps out of its log.
+ * A client in pipeline mode accepts only the `type` from its own copy of pg.
  */
 export function guardedQuery(
-  type: QueryClass,
   text: string,
   values: (string | null)[],
-): { query: Query; result: Promise<QueryResult> } {
-  let query!: Query;
-  const result = new Promise<QueryResult>((resolve, reject) => {
-    query = new type(text, values, (error, results) =>
-      error ? reject(error) : resolve(results.at(-1)!),
-    );
+  type: typeof Query = Query,
+): GuardedQuery {
+  const query = new type(text);
+  const rows = new Promise<Record<string, unknown>[]>((resolve, reject) => {
+    const callback = (error: Error | null, results: QueryResult[]): void =>
+      error ? reject(error) : resolve(results.at(-1)!.rows);
+    Object.assign(query, { callback });
   });
-  const submit = query.submit.bind(query);
-  // Before pg 8.12 there is no `queryMode`, and a statement with no values takes the simple protocol.
-  Object.assign(query, { requiresPreparation: (): boolean => true });
   query.submit = (connection: Connection): void => {
-    connection.stream.cork?.();
-    try {
-      for (const statement of GUARD) {
-        connection.parse({ name: '', text: statement, types: [] }, true);
-        connection.bind({}, true);
-        connection.execute({}, true);
-      }
-      return submit(connection);
-    } finally {
-      connection.stream.uncork?.();
-    }
+    connection.stream.cork();
+    for (const statement of GUARD) send(connection, statement, []);
+    send(connection, text, values);
+    connection.sync();
+    connection.stream.uncork();
   };
-  return { query, result };
+  return { query, rows };
+}
+
+function send(connection: Connection, text: string, values: (string | null)[]): void {
+  connection.parse({ name: '', text, types: [] }, true);
+  connection.bind({ values }, true);
+  connection.describe({ type: 'P' }, true);
+  connection.execute({}, true);
 }

@@ -1,8 +1,8 @@
-import type { ClientBase } from 'pg';
-import { GUARD } from './guard.js';
-import { guardedQuery, type QueryClass } from './guarded-query.js';
+import type { ClientBase, Query } from 'pg';
+import { TransactionRequiredError } from '../../errors.js';
+import { guardedQuery } from './guarded-query.js';
 import { hasMethods } from './has-methods.js';
-import type { TransactionAdapter, TransactionQuery } from './transaction-adapter.js';
+import type { TransactionAdapter } from './transaction-adapter.js';
 
 interface PgClient extends Pick<ClientBase, 'query'> {
   readonly connection?: object;
@@ -13,33 +13,40 @@ interface PgClient extends Pick<ClientBase, 'query'> {
 
 export const pgAdapter: TransactionAdapter = {
   name: 'pg',
-  recognizes: (handle) => hasMethods(handle, 'query', 'escapeLiteral') || isPool(handle),
-  open: (handle) => (isPool(handle) ? undefined : openPgClient(handle)),
+  recognizes: (handle) => isPgClient(handle) || 'totalCount' in handle,
+  open: (handle) =>
+    isPgClient(handle) ? (text, values) => queryPgClient(handle, text, values) : undefined,
 };
 
-function isPool(handle: object): boolean {
-  return 'totalCount' in handle;
+function isPgClient(handle: object): handle is PgClient {
+  const client = handle as PgClient;
+  return typeof client.query === 'function' && hasMethods(client.connection, 'parse');
 }
 
 /**
  * The adapters of libraries that are built on pg end here too. Going under the library keeps
- * payloads out of its query log and its errors, and out of its placeholder rewriting.
+ * payloads out of its query log, its errors and its rewriting of placeholders.
  */
-export function openPgClient(handle: object): TransactionQuery {
-  const client = handle as PgClient;
-  return async (text, values) => {
-    // The reported status is stale while a statement is in flight: that one may be the ROLLBACK.
-    if (client.readyForQuery && client.getTransactionStatus?.() === 'T') {
-      return (await client.query(text, values)).rows;
-    }
-    const { Query } = client.constructor as { Query?: QueryClass };
-    if (Query && hasMethods(client.connection, 'parse')) {
-      const { query, result } = guardedQuery(Query, text, values);
-      client.query(query);
-      return (await result).rows;
-    }
-    // pg-native gives no access to the protocol.
-    await client.query(GUARD.join(';'));
+export async function queryPgClient(
+  client: object,
+  text: string,
+  values: (string | null)[],
+): Promise<Record<string, unknown>[]> {
+  if (!isPgClient(client)) {
+    throw new TransactionRequiredError(
+      'The transaction does not run on the JavaScript client of "pg". Use that driver, or add ' +
+        'yours with the "adapters" option',
+    );
+  }
+  // The reported status is stale while a statement is in flight: that one may be the ROLLBACK.
+  if (client.readyForQuery && client.getTransactionStatus?.() === 'T') {
     return (await client.query(text, values)).rows;
-  };
+  }
+  const guarded = guardedQuery(
+    text,
+    values,
+    (client.constructor as { Query?: typeof Query }).Query,
+  );
+  client.query(guarded.query);
+  return guarded.rows;
 }

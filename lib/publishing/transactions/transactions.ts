@@ -1,10 +1,28 @@
 import { TransactionRequiredError } from '../../errors.js';
 import type { OutboxSettings } from '../../options/module-options.js';
+import { drizzleAdapter } from './drizzle.adapter.js';
 import { NO_ACTIVE_TRANSACTION } from './guard.js';
+import { knexAdapter } from './knex.adapter.js';
+import { kyselyAdapter } from './kysely.adapter.js';
+import { mikroOrmAdapter } from './mikro-orm.adapter.js';
 import { pgAdapter } from './pg.adapter.js';
+import { postgresJsAdapter } from './postgres-js.adapter.js';
+import { prismaAdapter } from './prisma.adapter.js';
+import { sequelizeAdapter } from './sequelize.adapter.js';
 import type { TransactionAdapter } from './transaction-adapter.js';
+import { typeOrmAdapter } from './typeorm.adapter.js';
 
-const BUILT_IN = [pgAdapter];
+const BUILT_IN = [
+  pgAdapter,
+  typeOrmAdapter,
+  prismaAdapter,
+  drizzleAdapter,
+  kyselyAdapter,
+  knexAdapter,
+  mikroOrmAdapter,
+  sequelizeAdapter,
+  postgresJsAdapter,
+];
 
 /** Runs the outbox's statements inside the app's own transactions, whichever library made them. */
 export class Transactions {
@@ -28,6 +46,7 @@ export class Transactions {
     }
     const adapter = this.adapterFor(handle);
     if (!adapter) throw refusal(call, `${origin} ${this.describeStranger(handle)}`);
+    let cause: unknown;
     try {
       const query = adapter.open(handle);
       if (query) return await query(text, values);
@@ -35,11 +54,14 @@ export class Transactions {
       if ((error as { code?: unknown } | undefined)?.code !== NO_ACTIVE_TRANSACTION) {
         throw withoutRowData(error);
       }
+      // A library's own account says why the transaction ended, as after a timeout.
+      cause = (error as Error).cause;
     }
     throw refusal(
       call,
-      `${origin} is a ${adapter.name} handle with no open transaction. Pass the one that the ` +
+      `${origin} has no open transaction (${adapter.name}). Pass the handle that the ` +
         'transaction hands out, not a pool or the root client, and await the call before it ends',
+      cause,
     );
   }
 
@@ -55,8 +77,9 @@ export class Transactions {
   }
 }
 
-function refusal(call: string, cause: string): TransactionRequiredError {
-  return new TransactionRequiredError(`${call} needs an open transaction, but ${cause}`);
+function refusal(call: string, fault: string, cause?: unknown): TransactionRequiredError {
+  const message = `${call} needs an open transaction, but ${fault}`;
+  return new TransactionRequiredError(message, cause ? { cause } : undefined);
 }
 
 /**

@@ -1,0 +1,21 @@
+import { hasMethods } from './has-methods.js';
+import { queryPgClient } from './pg.adapter.js';
+import type { TransactionAdapter } from './transaction-adapter.js';
+
+interface Knex {
+  readonly isTransaction?: boolean;
+  readonly client: { acquireConnection(): Promise<object> };
+  isCompleted(): boolean;
+}
+
+export const knexAdapter: TransactionAdapter = {
+  name: 'Knex',
+  recognizes: (handle) => hasMethods(handle, 'raw', 'queryBuilder', 'transaction'),
+  open(handle) {
+    const knex = handle as Knex;
+    if (!knex.isTransaction || knex.isCompleted()) return undefined;
+    // A transaction's client always gives its one connection, which needs no release.
+    return async (text, values) =>
+      queryPgClient(await knex.client.acquireConnection(), text, values);
+  },
+};

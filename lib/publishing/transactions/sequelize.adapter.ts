@@ -1,0 +1,24 @@
+import { hasMethods } from './has-methods.js';
+import { queryPgClient } from './pg.adapter.js';
+import type { TransactionAdapter } from './transaction-adapter.js';
+
+interface Transaction {
+  readonly connection?: object;
+  readonly finished?: 'commit' | 'rollback';
+  readonly parent?: Transaction;
+}
+
+export const sequelizeAdapter: TransactionAdapter = {
+  name: 'Sequelize',
+  recognizes: (handle) =>
+    hasMethods((handle as { sequelize?: object }).sequelize ?? handle, 'getQueryInterface'),
+  open(handle) {
+    const { connection } = handle as Transaction;
+    if (!connection || hasEnded(handle)) return undefined;
+    return (text, values) => queryPgClient(connection, text, values);
+  },
+};
+
+function hasEnded({ finished, parent }: Transaction): boolean {
+  return finished !== undefined || (parent !== undefined && hasEnded(parent));
+}

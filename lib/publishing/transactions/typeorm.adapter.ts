@@ -1,0 +1,24 @@
+import { hasMethods } from './has-methods.js';
+import { queryPgClient } from './pg.adapter.js';
+import type { TransactionAdapter } from './transaction-adapter.js';
+
+interface QueryRunner {
+  readonly isReleased: boolean;
+  connect(): Promise<object>;
+}
+
+const isQueryRunner = (handle: object): handle is QueryRunner =>
+  hasMethods(handle, 'startTransaction', 'connect', 'getTable');
+
+/** An EntityManager or a QueryRunner. A DataSource has the same shape as a manager with no runner. */
+export const typeOrmAdapter: TransactionAdapter = {
+  name: 'TypeORM',
+  recognizes: (handle) => isQueryRunner(handle) || hasMethods(handle, 'getTreeRepository'),
+  open(handle) {
+    const runner = isQueryRunner(handle)
+      ? handle
+      : (handle as { queryRunner?: QueryRunner }).queryRunner;
+    if (!runner || runner.isReleased) return undefined;
+    return async (text, values) => queryPgClient(await runner.connect(), text, values);
+  },
+};

@@ -1,0 +1,90 @@
+import { fromEvent, lastValueFrom, map, type Observable, race } from 'rxjs';
+import * as v from 'valibot';
+import { InvalidOptionsError, OutboxError } from '../errors.js';
+import type { OutboxMessage } from '../message.js';
+import { callback, checked, flag, options, parseOptions } from '../options/validation.js';
+import { type RelayedMessage, toRelayedMessage } from './relayed-message.js';
+import { describeLossRisk, formatFor } from './transports.js';
+
+/** The part of Nest's `ClientProxy` that a relay uses. */
+export interface RelayClient {
+  emit(pattern: unknown, data: unknown): Observable<unknown>;
+}
+
+export interface RelayOptions {
+  /** The pattern to emit, or a function that picks it. Default: the message's topic. */
+  pattern?: string | ((message: RelayedMessage) => unknown);
+  /** Builds what is emitted, such as an `RmqRecord`. Default: the `RelayedMessage` itself. */
+  format?: (message: RelayedMessage) => unknown;
+  /** Accepts a client whose sends can be lost after they are reported done. Default `false`. */
+  allowUnconfirmed?: boolean;
+}
+
+/** The broker did not confirm a message. It may have it all the same. */
+export class RelayError extends OutboxError {
+  static override readonly brand: string = 'RelayError';
+}
+
+const OWNER = 'OutboxRelay';
+
+const optionsSchema = options({
+  pattern: v.optional(
+    checked<NonNullable<RelayOptions['pattern']>>(
+      'text or a function',
+      (pattern) => typeof pattern === 'function' || (typeof pattern === 'string' && pattern !== ''),
+    ),
+  ),
+  format: v.optional(callback<NonNullable<RelayOptions['format']>>()),
+  allowUnconfirmed: v.optional(flag(), false),
+});
+
+/** Forwards a subscriber's messages to a broker through a Nest `ClientProxy`. */
+export class OutboxRelay {
+  private readonly pattern: (message: RelayedMessage) => unknown;
+  private readonly format: (message: RelayedMessage) => unknown;
+
+  constructor(
+    private readonly client: RelayClient,
+    given: RelayOptions = {},
+  ) {
+    const { pattern, format, allowUnconfirmed } = parseOptions(OWNER, optionsSchema, given);
+    if (typeof client?.emit !== 'function') {
+      throw new InvalidOptionsError(`${OWNER}: the first argument must be a ClientProxy`);
+    }
+    const risk = describeLossRisk(client, format !== undefined);
+    if (risk && !allowUnconfirmed) {
+      throw new InvalidOptionsError(
+        `${OWNER}: ${risk}, or accept the loss with "allowUnconfirmed: true"`,
+      );
+    }
+    this.pattern =
+      typeof pattern === 'function' ? pattern : ({ topic }): string => pattern ?? topic;
+    this.format = format ?? formatFor(client);
+  }
+
+  /** Resolves once the broker has the message. Return it from the handler. */
+  async forward(payload: unknown, message: OutboxMessage): Promise<void> {
+    const { signal } = message;
+    signal.throwIfAborted();
+    const relayed = toRelayedMessage(payload, message);
+    const sent$ = this.client.emit(this.pattern(relayed), this.format(relayed));
+    const aborted$ = fromEvent(signal, 'abort').pipe(map(() => signal.throwIfAborted()));
+    try {
+      await lastValueFrom(race(sent$, aborted$), { defaultValue: undefined });
+    } catch (error) {
+      signal.throwIfAborted();
+      throw new RelayError(`The broker did not confirm the message: ${describe(error)}`);
+    }
+  }
+}
+
+/** Only the text is kept: the RabbitMQ client fails with `{ err, url }`, password included. */
+function describe(failure: unknown): string {
+  if (typeof failure === 'string') return failure;
+  const { err, message, code } = (failure ?? {}) as {
+    err?: unknown;
+    message?: string;
+    code?: string;
+  };
+  return err ? describe(err) : message || code || 'no reason was given';
+}
