@@ -22,6 +22,8 @@ export async function startContainer(settings: Settings): Promise<Server | undef
   return {
     url: `postgres://postgres:${password}@${container.getHost()}:${container.getMappedPort(5432)}/postgres`,
     origin: 'PostgreSQL in a container',
-    destroy: async () => void (await container.stop()),
+    async destroy(): Promise<void> {
+      await container.stop();
+    },
   };
 }
