@@ -1,0 +1,139 @@
+import pg from 'pg';
+import { Observable, ReplaySubject } from 'rxjs';
+import { deadline } from './deadline.js';
+import { ConnectionClosedError, QueryTimeoutError } from './errors.js';
+import { hostLabel } from './hosts.js';
+import { type Route, routeConfig } from './route.js';
+import type { Sql } from './sql.js';
+
+export interface ConnectionPurpose {
+  /** Shows in `application_name`. */
+  purpose: string;
+  replication?: boolean;
+}
+
+export interface QueryOptions {
+  types?: pg.CustomTypesConfig;
+  rowMode?: 'array';
+}
+
+const { BOOL, INT2, INT4, INT8, FLOAT4, FLOAT8, JSON: JSON_TYPE, JSONB } = pg.types.builtins;
+const PARSERS = new Map<number, (text: string) => unknown>([
+  [BOOL, (text) => text === 't'],
+  ...[INT2, INT4, INT8, FLOAT4, FLOAT8].map((oid) => [oid, Number] as const),
+  ...[JSON_TYPE, JSONB].map((oid) => [oid, JSON.parse] as const),
+]);
+const asText = (text: string): string => text;
+
+/** Apps change pg's global parsers, and that must not change what we read. */
+const OWN_TYPES = {
+  getTypeParser: (oid: number) => PARSERS.get(oid) ?? asText,
+} as pg.CustomTypesConfig;
+
+/** The app's limits and modes are meant for its own statements. Ours carry their own deadlines. */
+const APP_ONLY = {
+  statement_timeout: undefined,
+  lock_timeout: undefined,
+  idle_in_transaction_session_timeout: undefined,
+  query_timeout: undefined,
+  pipeline: undefined,
+  binary: undefined,
+};
+
+export function applicationName(config: pg.ClientConfig, purpose: string): string {
+  const app = config.application_name ?? process.env.PGAPPNAME ?? config.fallback_application_name;
+  return [app, 'nestjs-pg-outbox', purpose].filter(Boolean).join(' ');
+}
+
+export function noAnswer(timeoutMs: number): QueryTimeoutError {
+  return new QueryTimeoutError(`The database did not answer a statement within ${timeoutMs} ms`);
+}
+
+/** Fails whatever the client is doing with this error, and closes its socket with no round trip. */
+export function abortClient(client: pg.Client, error: Error): void {
+  client.connection.emit('error', error);
+  client.connection.stream.destroy();
+}
+
+/** A connection that the library uses for its own statements. */
+export class Connection {
+  private readonly ended = new ReplaySubject<never>();
+  private destroyed = false;
+  private cause: Error | undefined;
+
+  /** Emits once connected, and fails when the connection dies. Unsubscribing destroys it. */
+  static open(route: Route, { purpose, replication }: ConnectionPurpose): Observable<Connection> {
+    const { connectTimeoutMs, config } = route.host;
+    return new Observable<Connection>((subscriber) => {
+      const client = new pg.Client({
+        ...routeConfig(route),
+        ...APP_ONLY,
+        application_name: applicationName(config, purpose),
+        ...(replication && { replication: 'database' }),
+      });
+      const connection = new Connection(client);
+      client.on('error', (error) => connection.destroy(error));
+      client.connect((error: Error | null) =>
+        error ? connection.destroy(error) : subscriber.next(connection),
+      );
+      connection.ended.subscribe(subscriber);
+      return () => connection.destroy();
+    }).pipe(
+      deadline(
+        connectTimeoutMs,
+        () =>
+          new QueryTimeoutError(
+            `${hostLabel(route.host)} did not answer within ${connectTimeoutMs} ms`,
+          ),
+      ),
+    );
+  }
+
+  constructor(readonly client: pg.Client) {}
+
+  get usable(): boolean {
+    return !this.destroyed;
+  }
+
+  /**
+   * Emits the result of each statement in the text. A timeout, or unsubscribing before the answer,
+   * destroys the connection: its next user could not tell whose answer or transaction it has.
+   */
+  query(
+    statement: Sql,
+    timeoutMs: number,
+    { types = OWN_TYPES, rowMode }: QueryOptions = {},
+  ): Observable<pg.QueryResult[]> {
+    let cause: Error | undefined;
+    return new Observable<pg.QueryResult[]>((subscriber) => {
+      let answered = false;
+      const query = { text: statement.text, types, rowMode } as pg.QueryConfig;
+      this.client.query(query, (error: Error | null, results: pg.QueryResult) => {
+        answered = true;
+        if (error) return subscriber.error(this.cause ?? error);
+        subscriber.next(Array.isArray(results) ? results : [results]);
+        subscriber.complete();
+      });
+      return () => {
+        // A timeout unsubscribes before it makes its error, so the cause is read a moment later.
+        if (!answered) this.close(() => cause);
+      };
+    }).pipe(deadline(timeoutMs, () => (cause = noAnswer(timeoutMs))));
+  }
+
+  destroy(cause?: Error): void {
+    this.close(() => cause);
+  }
+
+  private close(cause: () => Error | undefined): void {
+    if (this.destroyed) return;
+    this.destroyed = true;
+    // `end` says goodbye if the client is idle, but then waits for a peer that may be silent.
+    this.client.end(() => undefined);
+    this.client.connection.stream.destroy();
+    queueMicrotask(() => {
+      this.cause = cause() ?? new ConnectionClosedError('The connection was closed');
+      this.ended.error(this.cause);
+    });
+  }
+}

@@ -1,0 +1,72 @@
+import {
+  type MonoTypeOperatorFunction,
+  Observable,
+  type SchedulerAction,
+  type SchedulerLike,
+  Subscription,
+  throwError,
+  timeout,
+} from 'rxjs';
+import { MAX_TIMER_MS } from '../options/duration.js';
+
+const PAUSE_MS = 100;
+const MAX_EXTENSIONS = 2;
+
+/**
+ * A timer that blames no server for this process's own pauses. Node.js runs timers before it reads
+ * sockets, so after a blocked event loop an ordinary timer beats an answer that arrived long ago.
+ * This one gives back the time it overslept, and always lets the sockets be read first.
+ *
+ * @returns what cancels it
+ */
+export function startDeadline(ms: number, expire: () => void): () => void {
+  let timer: NodeJS.Timeout;
+  let immediate: NodeJS.Immediate | undefined;
+  const wait = (waitMs: number, extensions: number): void => {
+    const due = performance.now() + waitMs;
+    timer = setTimeout(() => {
+      const overslept = performance.now() - due;
+      if (overslept > PAUSE_MS && extensions > 0) wait(Math.min(overslept, ms), extensions - 1);
+      else immediate = setImmediate(expire);
+    }, waitMs);
+  };
+  wait(Math.min(ms, MAX_TIMER_MS), MAX_EXTENSIONS);
+  return () => {
+    clearTimeout(timer);
+    clearImmediate(immediate);
+  };
+}
+
+const scheduler: SchedulerLike = {
+  now: () => Date.now(),
+  schedule<T>(work: (this: SchedulerAction<T>, state: T) => void, ms = 0, state?: T): Subscription {
+    const action: Subscription = new Subscription(
+      startDeadline(ms, () => work.call(action as SchedulerAction<T>, state as T)),
+    );
+    return action;
+  },
+};
+
+/** Fails with the given error unless the source emits in time. */
+export function deadline<T>(ms: number, error: () => Error): MonoTypeOperatorFunction<T> {
+  return timeout({ first: ms, scheduler, with: () => throwError(error) });
+}
+
+/** Emits once after the time, and does not keep the process alive until then. */
+export function backgroundTimer(ms: number): Observable<void> {
+  return new Observable((subscriber) => {
+    const timer = setTimeout(() => {
+      subscriber.next();
+      subscriber.complete();
+    }, ms).unref();
+    return () => clearTimeout(timer);
+  });
+}
+
+/**
+ * The statement that makes the server give up too, so abandoned work does not pile up there. Its
+ * limit is a little longer than ours, so that callers always see the same kind of error.
+ */
+export function serverDeadline(ms: number): string {
+  return `set local statement_timeout = ${Math.min(Math.ceil(ms) + 100, MAX_TIMER_MS)}`;
+}

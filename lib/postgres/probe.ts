@@ -1,0 +1,95 @@
+import {
+  catchError,
+  concat,
+  from,
+  map,
+  mergeMap,
+  type Observable,
+  of,
+  race,
+  reduce,
+  repeat,
+  switchMap,
+  take,
+  takeWhile,
+} from 'rxjs';
+import { Connection } from './connection.js';
+import { backgroundTimer, deadline } from './deadline.js';
+import { QueryTimeoutError } from './errors.js';
+import type { Host } from './hosts.js';
+import { type Identity, identify } from './identity.js';
+import { addressesOf, type Route } from './route.js';
+import { sqlState } from './sql-state.js';
+
+/** A server that answered. */
+export interface Server {
+  readonly route: Route;
+  readonly identity: Identity;
+}
+
+/** What one attempt to reach a host found. */
+export type Report = Server | { readonly route: Route; readonly error: Error };
+
+const SECOND_TRY_MS = 1000;
+
+/**
+ * Asks a host who it is, on a fresh connection, and emits one report. While an attempt hangs, a new
+ * one starts every second, because the name may lead somewhere else by now. The first attempt is
+ * kept all along, so that a slow server is heard too.
+ */
+export function probe(host: Host): Observable<Report> {
+  const once = probeOnce(host);
+  const again = backgroundTimer(SECOND_TRY_MS).pipe(
+    repeat(),
+    switchMap(() => once),
+  );
+  return race(once, again).pipe(take(1));
+}
+
+function probeOnce(host: Host): Observable<Report> {
+  const unresolved: Route = { host, address: host.address, tls: false };
+  return addressesOf(host).pipe(
+    switchMap((addresses) =>
+      bestOf(from(addresses).pipe(mergeMap((address) => probeAddress(host, address, 0)))),
+    ),
+    deadline(
+      host.connectTimeoutMs,
+      () => new QueryTimeoutError(`no answer within ${host.connectTimeoutMs} ms`),
+    ),
+    catchError((error: Error) => of({ route: unresolved, error })),
+  );
+}
+
+function probeAddress(host: Host, address: string | undefined, tls: number): Observable<Report> {
+  const route: Route = { host, address, tls: host.tls[tls]! };
+  return Connection.open(route, { purpose: 'probe' }).pipe(
+    switchMap((connection) => identify(connection, host, host.connectTimeoutMs)),
+    take(1),
+    map((identity) => ({ route, identity })),
+    catchError((error: Error) => {
+      const failed: Report = { route, error };
+      const unreachable = (error as NodeJS.ErrnoException).syscall === 'connect';
+      if (unreachable || tls + 1 === host.tls.length) return of(failed);
+      // As in libpq, the other choice of TLS is tried whatever went wrong with the first.
+      const next = probeAddress(host, address, tls + 1);
+      return bestOf(sqlState(error) ? concat(of(failed), next) : next);
+    }),
+  );
+}
+
+/** A primary as soon as there is one. Otherwise, in the end, the report that says most. */
+function bestOf(reports: Observable<Report>): Observable<Report> {
+  return reports.pipe(
+    takeWhile((report) => !isWritable(report), true),
+    reduce((best, report) => (weight(report) > weight(best) ? report : best)),
+  );
+}
+
+export function isWritable(report: Report): report is Server {
+  return 'identity' in report && report.identity.role === 'primary';
+}
+
+function weight(report: Report): number {
+  if ('identity' in report) return isWritable(report) ? 3 : 2;
+  return sqlState(report.error) ? 1 : 0;
+}

@@ -1,0 +1,91 @@
+import {
+  BehaviorSubject,
+  defer,
+  distinctUntilChanged,
+  exhaustMap,
+  from,
+  merge,
+  mergeMap,
+  Observable,
+  repeat,
+  startWith,
+  Subject,
+  switchMap,
+  throttle,
+} from 'rxjs';
+import { backgroundTimer, startDeadline } from './deadline.js';
+import type { Host } from './hosts.js';
+import { isWritable, probe, type Report, type Server } from './probe.js';
+
+/** Finds a promotion that left the old primary reachable and writable. */
+const ROUTINE_MS = 10_000;
+/** A struggling primary gets no more new connections than one in this time. */
+const GENTLE_MS = 1000;
+/** How long the first writable host waits for the others, one of which may have deposed it. */
+const RIVALS_MS = 250;
+
+/** Decides when each host is probed. Hosts never wait for each other, so a silent one costs nothing. */
+export class Search {
+  readonly reports$: Observable<Report>;
+  private readonly urgent$ = new BehaviorSubject(true);
+  private readonly hints$ = new Subject<void>();
+
+  constructor(hosts: readonly Host[], primaryHost: () => Host | undefined) {
+    const rounds$ = merge(
+      this.urgent$.pipe(
+        distinctUntilChanged(),
+        switchMap((urgent) =>
+          urgent ? urgentRounds() : backgroundTimer(ROUTINE_MS).pipe(repeat()),
+        ),
+      ),
+      this.hints$.pipe(throttle(() => backgroundTimer(GENTLE_MS))),
+    );
+    const reports$ = from(hosts).pipe(
+      mergeMap((host) =>
+        rounds$.pipe(
+          throttle(() => backgroundTimer(host === primaryHost() ? GENTLE_MS : 0)),
+          exhaustMap(() => probe(host)),
+        ),
+      ),
+    );
+    this.reports$ = hosts.length > 1 ? newestFirst(reports$, hosts) : reports$;
+  }
+
+  /** While urgent, probing goes on without a break. */
+  setUrgent(urgent: boolean): void {
+    this.urgent$.next(urgent);
+  }
+
+  once(): void {
+    this.hints$.next();
+  }
+}
+
+/** Every 100 ms at first. In a long outage the pause grows to 1% of its length, up to a second. */
+function urgentRounds(): Observable<void> {
+  return defer(() => {
+    const since = performance.now();
+    const pauseMs = (): number => Math.min(Math.max((performance.now() - since) / 100, 100), 1000);
+    return defer(() => backgroundTimer(pauseMs())).pipe(repeat(), startWith(undefined));
+  });
+}
+
+/** Holds the first writable reports back for a moment, then passes them on by falling timeline. */
+function newestFirst(reports$: Observable<Report>, hosts: readonly Host[]): Observable<Report> {
+  return new Observable<Report>((subscriber) => {
+    const unheard = new Set(hosts);
+    let held: Server[] | undefined = [];
+    const release = (): void => {
+      const servers = held ?? [];
+      held = undefined;
+      servers.sort((a, b) => (b.identity.timeline ?? 0) - (a.identity.timeline ?? 0));
+      for (const server of servers) subscriber.next(server);
+    };
+    return reports$.subscribe((report) => {
+      unheard.delete(report.route.host);
+      if (!held || !isWritable(report)) subscriber.next(report);
+      else if (held.push(report) === 1) subscriber.add(startDeadline(RIVALS_MS, release));
+      if (held?.length && unheard.size === 0) release();
+    });
+  });
+}

@@ -1,0 +1,47 @@
+import type { PrimaryChangeReason } from '../events/primary.events.js';
+import type { Identity } from './identity.js';
+import type { Server } from './probe.js';
+
+export type Verdict =
+  | { readonly kind: 'first' | 'same' | 'unproven' }
+  | { readonly kind: 'successor'; readonly reason: PrimaryChangeReason }
+  | { readonly kind: 'deposed'; readonly newest: number };
+
+/** The primaries that this process has followed, and the rules for following another. */
+export class Succession {
+  private followed: Server | undefined;
+  private readonly newestTimeline = new Map<string | undefined, number>();
+  private readonly left = new Set<string>();
+
+  /** The last primary followed, even if it is gone. */
+  get last(): Server | undefined {
+    return this.followed;
+  }
+
+  /** Judges a writable server. `vacant` says that ours is gone or read-only, not merely slow. */
+  judge({ route, identity }: Server, vacant: boolean): Verdict {
+    const ours = this.followed;
+    if (!ours) return { kind: 'first' };
+    if (identity.startedAt === ours.identity.startedAt) return { kind: 'same' };
+
+    const newest = this.newestTimeline.get(identity.systemId);
+    if (newest !== undefined && identity.timeline !== undefined) {
+      if (identity.timeline < newest) return { kind: 'deposed', newest };
+      if (identity.timeline > newest && identity.systemId === ours.identity.systemId) {
+        return { kind: 'successor', reason: 'promoted' };
+      }
+    }
+    // A name can flap between two servers while DNS caches expire.
+    if (route.host === ours.route.host && (vacant || !this.left.has(identity.startedAt))) {
+      return { kind: 'successor', reason: 'restarted' };
+    }
+    return vacant ? { kind: 'successor', reason: 'replaced' } : { kind: 'unproven' };
+  }
+
+  follow(server: Server): void {
+    const { systemId, timeline }: Identity = server.identity;
+    if (this.followed) this.left.add(this.followed.identity.startedAt);
+    if (timeline !== undefined) this.newestTimeline.set(systemId, timeline);
+    this.followed = server;
+  }
+}

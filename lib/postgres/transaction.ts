@@ -1,0 +1,118 @@
+import type pg from 'pg';
+import { TransactionRequiredError } from '../errors.js';
+import { serverDeadline } from './deadline.js';
+import { CommitUnknownError, QueryTimeoutError, TransactionAbortedError } from './errors.js';
+import { isOutage, sqlState } from './sql-state.js';
+import { type QueryArguments, TimedClient } from './timed-client.js';
+
+const BEGIN_ATTEMPTS = 3;
+
+export async function runTransaction<T>(
+  pool: pg.Pool,
+  work: (tx: pg.PoolClient) => Promise<T> | T,
+  timeoutMs: number,
+): Promise<T> {
+  const timed = await begin(pool, timeoutMs);
+  const { tx, revoke } = lend(timed);
+  let result: T;
+  try {
+    result = await work(tx);
+  } catch (error) {
+    revoke();
+    timed.release(await timed.query('rollback').then(Boolean, () => false));
+    throw error;
+  }
+  revoke();
+  await commit(timed);
+  return result;
+}
+
+export async function runStandalone<Row>(
+  pool: pg.Pool,
+  text: string,
+  values: unknown[],
+  timeoutMs: number,
+): Promise<Row[]> {
+  const timed = new TimedClient(await pool.connect(), timeoutMs);
+  return (await sendCommitting(timed, text, values)).rows as Row[];
+}
+
+/** A pooled connection may have died unnoticed. No work has run yet, so another can be tried. */
+async function begin(pool: pg.Pool, timeoutMs: number): Promise<TimedClient> {
+  for (let attempt = 1; ; attempt++) {
+    const timed = new TimedClient(await pool.connect(), timeoutMs);
+    try {
+      await timed.query(`begin; ${serverDeadline(timeoutMs)}`);
+      return timed;
+    } catch (error) {
+      timed.release(false);
+      if (attempt === BEGIN_ATTEMPTS || error instanceof QueryTimeoutError) throw error;
+    }
+  }
+}
+
+async function commit(timed: TimedClient): Promise<void> {
+  if (timed.client.getTransactionStatus() === 'I') {
+    timed.release(false);
+    throw new TransactionAbortedError(
+      'The work ended the transaction itself. Return to commit it, or throw to roll it back',
+    );
+  }
+  // The server answers the COMMIT of a failed transaction with ROLLBACK, not with an error.
+  if ((await sendCommitting(timed, 'commit')).command !== 'COMMIT') {
+    throw new TransactionAbortedError(
+      'The transaction was rolled back, because one of its statements failed and the error was caught',
+    );
+  }
+}
+
+/** Sends a statement that commits, and gives the client back. */
+async function sendCommitting(
+  timed: TimedClient,
+  text: string,
+  values?: unknown[],
+): Promise<pg.QueryResult> {
+  const brokenBefore = timed.client.failure;
+  try {
+    const result = await timed.query(text, values);
+    timed.release(true);
+    return result;
+  } catch (error) {
+    const unanswered = sqlState(error) ? isOutage(error) : timed.client.failure !== undefined;
+    timed.release(false);
+    if (brokenBefore || !unanswered) throw brokenBefore ?? error;
+    throw new CommitUnknownError(
+      `The commit was sent but not confirmed, so it may or may not have happened: ${(error as Error).message}`,
+      { cause: error },
+    );
+  }
+}
+
+/** The client as the work sees it. Once revoked it runs nothing: the connection is someone else's. */
+function lend(timed: TimedClient): { tx: pg.PoolClient; revoke: () => void } {
+  let revoked = false;
+  const own: Record<string | symbol, unknown> = {
+    query: (...args: QueryArguments) => {
+      const refusal = revoked
+        ? new TransactionRequiredError('This transaction has ended. Is an await missing inside it?')
+        : timed.client.failure;
+      return refusal ? refuse(refusal, args) : timed.query(...args);
+    },
+    getTransactionStatus: () => (revoked ? 'I' : timed.client.getTransactionStatus()),
+    release: () => {
+      throw new TypeError('transaction() releases its connection by itself');
+    },
+  };
+  const tx = new Proxy(timed.client, {
+    get: (client, key): unknown => (Object.hasOwn(own, key) ? own[key] : Reflect.get(client, key)),
+  });
+  return { tx, revoke: () => (revoked = true) };
+}
+
+/** Reports the error in the way that this form of the call expects. */
+function refuse(error: Error, [query, ...rest]: QueryArguments): unknown {
+  const { submit, callback } = (query ?? {}) as { submit?: unknown; callback?: unknown };
+  if (typeof submit === 'function') throw error;
+  const reply = [...rest, callback].find((argument) => typeof argument === 'function');
+  return reply ? process.nextTick(reply, error) : Promise.reject(error);
+}
