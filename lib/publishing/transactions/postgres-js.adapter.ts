@@ -7,8 +7,10 @@ type Rows = Record<string, unknown>[];
 
 interface PostgresJs {
   unsafe<Result>(text: string, values?: unknown[]): PromiseLike<Result>;
+  typed(value: unknown, oid: number): unknown;
 }
 
+const TEXT_OID = 25;
 const ENDED = new Set(['UNSAFE_TRANSACTION', 'TRANSACTION_ROLLED_BACK']);
 
 export const postgresJsAdapter: TransactionAdapter = {
@@ -25,7 +27,11 @@ export const postgresJsAdapter: TransactionAdapter = {
 
 async function runBound(tx: PostgresJs, text: string, values: (string | null)[]): Promise<Rows> {
   try {
-    return await tx.unsafe<Rows>(text, values);
+    // With no types given, postgres.js spends a round trip on asking for them.
+    return await tx.unsafe<Rows>(
+      text,
+      values.map((value) => tx.typed(value, TEXT_OID)),
+    );
   } catch (error) {
     throw ENDED.has((error as { code: string }).code) ? transactionEnded(error) : error;
   }
@@ -34,8 +40,8 @@ async function runBound(tx: PostgresJs, text: string, values: (string | null)[])
 /** Only a text with no parameters can hold both the guard and the statement. */
 async function runGuarded(tx: PostgresJs, text: string, values: (string | null)[]): Promise<Rows> {
   const statement = text.replace(/\$(\d+)/g, (_, position) => sql`${values[position - 1]}`.text);
-  // Statements that have no columns share the result of the next one that has.
-  return await tx.unsafe<Rows>([...GUARD, statement].join(';'));
+  const results = await tx.unsafe<Rows[]>([...GUARD, statement].join(';'));
+  return [...results.at(-1)!];
 }
 
 /** Undoes the app's `transform` option, such as `postgres.camel`. */

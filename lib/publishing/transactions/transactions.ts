@@ -11,6 +11,7 @@ import { prismaAdapter } from './prisma.adapter.js';
 import { sequelizeAdapter } from './sequelize.adapter.js';
 import type { TransactionAdapter } from './transaction-adapter.js';
 import { typeOrmAdapter } from './typeorm.adapter.js';
+import { withoutRowData } from './without-row-data.js';
 
 const BUILT_IN = [
   pgAdapter,
@@ -80,17 +81,4 @@ export class Transactions {
 function refusal(call: string, fault: string, cause?: unknown): TransactionRequiredError {
   const message = `${call} needs an open transaction, but ${fault}`;
   return new TransactionRequiredError(message, cause ? { cause } : undefined);
-}
-
-/**
- * PostgreSQL quotes the offending input in data errors and constraint violations, and callers log
- * what they catch. The error keeps its identity, since their retry loops go by class and code.
- */
-function withoutRowData(error: unknown): unknown {
-  const fields = error as { code?: unknown; detail?: unknown; where?: unknown } | undefined;
-  if (typeof fields?.code === 'string' && /^2[23]/.test(fields.code)) {
-    delete fields.detail;
-    delete fields.where;
-  }
-  return error;
 }

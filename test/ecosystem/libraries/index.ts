@@ -1,5 +1,6 @@
 import { createRequire } from 'node:module';
 import type pg from 'pg';
+import postgres from 'postgres';
 import { connectDrizzle, connectDrizzleOverPostgresJs } from './drizzle.js';
 import { connectKnex } from './knex.js';
 import { connectKysely } from './kysely.js';
@@ -26,7 +27,7 @@ export const libraries = {
   Knex: connectKnex,
   MikroORM: connectMikroOrm,
   Sequelize: connectSequelize,
-  'postgres.js': connectPostgresJs(load('postgres')),
+  'postgres.js': connectPostgresJs(postgres),
 } satisfies Record<string, Connect>;
 
 /** Other handles, drivers and versions, which reach other paths in the adapters. */
@@ -36,7 +37,7 @@ export const variants = {
   'TypeORM QueryRunner': connectQueryRunner(load('typeorm')),
   'TypeORM 0.3': connectEntityManager(load('typeorm-old')),
   'Prisma with an extension': connectPrisma({ extended: true }),
-  'Drizzle over postgres.js': connectDrizzleOverPostgresJs(load('postgres')),
+  'Drizzle over postgres.js': connectDrizzleOverPostgresJs(postgres),
   'Drizzle over postgres.js 3': connectDrizzleOverPostgresJs(load('postgres-old')),
   'Kysely 0.27': connectKysely(load('kysely-old')),
 } satisfies Record<string, Connect>;
