@@ -1,13 +1,28 @@
-import type { Provider } from '@nestjs/common';
+import { Logger, type Provider } from '@nestjs/common';
+import { Consumers } from '../consumers.js';
 import { OUTBOX_SETTINGS, type OutboxSettings } from '../options/module-options.js';
+import { Database } from '../postgres/database.js';
 import { Transactions } from '../publishing/transactions/transactions.js';
+import { InboxPruner } from './inbox-pruner.js';
 import { OutboxInbox } from './outbox-inbox.js';
+
+function createInbox(
+  { schema }: OutboxSettings,
+  transactions: Transactions,
+  database: Database,
+  consumers: Consumers,
+): OutboxInbox {
+  const pruner = new InboxPruner(database, schema, (error) =>
+    new Logger('Outbox').warn(`Expired inbox entries stay until the next try: ${String(error)}`),
+  );
+  consumers.add({ start: async () => {}, stop: async () => pruner.stop() });
+  return new OutboxInbox(schema, transactions, () => pruner.pruneIfDue());
+}
 
 export const inboxProviders: Provider[] = [
   {
     provide: OutboxInbox,
-    inject: [OUTBOX_SETTINGS, Transactions],
-    useFactory: (settings: OutboxSettings, transactions: Transactions): OutboxInbox =>
-      new OutboxInbox(settings.schema, transactions, () => {}),
+    inject: [OUTBOX_SETTINGS, Transactions, Database, Consumers],
+    useFactory: createInbox,
   },
 ];
