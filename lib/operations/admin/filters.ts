@@ -1,0 +1,155 @@
+import * as v from 'valibot';
+import { InvalidOptionsError } from '../../errors.js';
+import type { DeadLetterReason } from '../../events/delivery.events.js';
+import {
+  callback,
+  checked,
+  flag,
+  integer,
+  options,
+  parseOptions,
+  text,
+} from '../../options/validation.js';
+import type { Criteria, Page } from '../../store/admin/criteria.js';
+import type { Topic } from '../../topic.js';
+import type { PendingState } from './messages.js';
+import { instant } from './instant.js';
+
+export interface MessageFilter {
+  /** An empty list matches nothing. */
+  ids?: readonly string[];
+  topic?: string | Pick<Topic, 'name'>;
+  subscription?: string;
+  key?: string;
+  correlationId?: string;
+  /** From this time on: of the failure for a dead letter, else of the publish. `'2h'` means ago. */
+  since?: Date | string | number;
+  /** Before this time. */
+  until?: Date | string | number;
+  /** Default 100 for a listing, and no limit for a change. */
+  limit?: number;
+}
+
+export interface DeadLetterFilter extends MessageFilter {
+  reason?: DeadLetterReason;
+  holdsKey?: boolean;
+}
+
+export interface PendingFilter extends Omit<MessageFilter, 'subscription'> {
+  /** `null` finds the messages whose topic has no subscription yet. */
+  subscription?: string | null;
+  state?: PendingState;
+}
+
+export interface Paging {
+  /** Default 0. */
+  offset?: number;
+  /** Default `'oldest'` first. */
+  order?: 'oldest' | 'newest';
+  /** `false` leaves each `payload` undefined, and unread. Default `true`. */
+  payloads?: boolean;
+}
+
+export interface Everything {
+  /** Stands in for a filter, to change every message on purpose. Default `false`. */
+  all?: boolean;
+}
+
+export interface Progress {
+  /** Called after each step, with the number of messages changed so far. */
+  onProgress?: (count: number) => void;
+  /** Stops after the current step, and rejects. The steps before it stay done. */
+  signal?: AbortSignal;
+}
+
+const MAX_PAGE = 100_000;
+const UUID = /^[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}$/i;
+
+function oneOf<const T extends string>(...words: T[]): v.GenericSchema<string, T> {
+  const message = `must be one of ${words.join(', ')}`;
+  return v.pipe(v.string(message), v.toLowerCase(), v.picklist(words, message));
+}
+
+export const nameSchema: v.GenericSchema<string> = text(1024);
+
+export const topicSchema: v.GenericSchema<unknown, string> = v.pipe(
+  v.unknown(),
+  v.transform((topic) => (topic as { name?: string } | null)?.name ?? (topic as string)),
+  nameSchema,
+);
+
+const idSchema = v.pipe(
+  v.string('must be a UUID'),
+  v.trim(),
+  v.regex(UUID, (issue) => `must be a UUID (got ${issue.received})`),
+);
+
+const shared = {
+  ids: v.optional(v.array(idSchema, 'must be an array of UUIDs')),
+  topic: v.optional(topicSchema),
+  key: v.optional(nameSchema),
+  correlationId: v.optional(nameSchema),
+  since: v.optional(instant),
+  until: v.optional(instant),
+};
+
+const entries = {
+  dead: {
+    ...shared,
+    subscription: v.optional(nameSchema),
+    reason: v.optional(oneOf('exhausted', 'rejected', 'invalid', 'crashed')),
+    holdsKey: v.optional(flag()),
+  },
+  pending: {
+    ...shared,
+    subscription: v.nullish(nameSchema),
+    state: v.optional(oneOf('ready', 'running', 'blocked', 'delayed', 'retrying')),
+  },
+};
+
+export const pageEntries = {
+  limit: v.optional(integer(1, MAX_PAGE), 100),
+  offset: v.optional(integer(0, Number.MAX_SAFE_INTEGER - MAX_PAGE), 0),
+};
+
+export const progressEntries = {
+  onProgress: v.optional(callback<(count: number) => void>()),
+  signal: v.optional(
+    checked<AbortSignal>('an AbortSignal', (signal) => signal instanceof AbortSignal),
+  ),
+};
+
+export function parseListing(
+  call: string,
+  kind: keyof typeof entries,
+  filter: unknown,
+): Criteria & Page {
+  const schema = options({
+    ...entries[kind],
+    ...pageEntries,
+    order: v.optional(oneOf('oldest', 'newest'), 'oldest'),
+    payloads: v.optional(flag(), true),
+  });
+  return parseOptions(call, schema, filter);
+}
+
+/** For a call that changes messages, where a forgotten filter must not mean all of them. */
+export function parseSelection(
+  call: string,
+  kind: keyof typeof entries,
+  filter: unknown = {},
+): { criteria: Criteria; limit: number } {
+  const schema = options({
+    ...entries[kind],
+    limit: v.optional(integer(1, Number.MAX_SAFE_INTEGER)),
+    all: v.optional(flag()),
+  });
+  const { limit = Infinity, all, ...criteria } = parseOptions(call, schema, filter);
+  if (!all && Object.values(criteria).every((value) => value === undefined)) {
+    const fields = Object.keys(entries[kind]).join(', ');
+    throw new InvalidOptionsError(
+      `${call}: the filter is empty. Give one of ${fields}, or "all" to mean every message`,
+    );
+  }
+  return { criteria, limit };
+}

@@ -1,0 +1,168 @@
+import * as v from 'valibot';
+import { flag, options, parseOptions } from '../../options/validation.js';
+import type { Database } from '../../postgres/database.js';
+import { AdminQueries } from '../../store/admin/admin-queries.js';
+import { hastenTimers, type Steps, takeDead } from '../../store/admin/bulk-steps.js';
+import { listDead, listHeldKeys, listPending } from '../../store/admin/listings.js';
+import {
+  listSubscriptions,
+  setName,
+  setPaused,
+  type SubscriptionRow,
+  unsubscribeStep,
+} from '../../store/admin/subscription-changes.js';
+import { AdminRefusedError, UnknownNameError } from './errors.js';
+import {
+  type DeadLetterFilter,
+  type Everything,
+  type MessageFilter,
+  nameSchema,
+  pageEntries,
+  type Paging,
+  parseListing,
+  parseSelection,
+  type PendingFilter,
+  type Progress,
+  progressEntries,
+  topicSchema,
+} from './filters.js';
+import {
+  type DeadLetter,
+  type HeldKey,
+  type PendingMessage,
+  toDeadLetter,
+  toPendingMessage,
+} from './messages.js';
+
+export interface UnsubscribeOptions extends Progress {
+  /** Deletes its pending messages and dead letters. Default `false`, which refuses if it has any. */
+  discard?: boolean;
+  /** Drops this topic alone, and keeps the subscription. Default: all of it. */
+  topic?: MessageFilter['topic'];
+}
+
+/** Looks into the outbox and mends it. Every call acts on the database, so on all instances. */
+export class OutboxAdmin {
+  readonly #queries: AdminQueries;
+
+  /** @internal */
+  constructor(database: Database, schemaName: string) {
+    this.#queries = new AdminQueries(database, schemaName);
+  }
+
+  /** Messages that are not yet handled, one entry for each subscription. */
+  async pending(filter: PendingFilter & Paging = {}): Promise<PendingMessage[]> {
+    const listing = parseListing('OutboxAdmin.pending', 'pending', filter);
+    return (await listPending(this.#queries, listing, listing)).map(toPendingMessage);
+  }
+
+  async deadLetters(filter: DeadLetterFilter & Paging = {}): Promise<DeadLetter[]> {
+    const listing = parseListing('OutboxAdmin.deadLetters', 'dead', filter);
+    return (await listDead(this.#queries, listing, listing)).map(toDeadLetter);
+  }
+
+  /** The keys whose messages wait for a dead letter to be redriven or discarded. */
+  async heldKeys(
+    filter: { subscription?: string; limit?: number; offset?: number } = {},
+  ): Promise<HeldKey[]> {
+    const schema = options({ subscription: v.optional(nameSchema), ...pageEntries });
+    const listing = parseOptions('OutboxAdmin.heldKeys', schema, filter);
+    const rows = await listHeldKeys(this.#queries, listing, listing);
+    return rows.map((row) => ({ ...row, since: new Date(row.since) }));
+  }
+
+  /** Sends dead letters back with fresh attempts, in their place in their key. Gives how many. */
+  async redrive(filter: DeadLetterFilter & Everything, progress?: Progress): Promise<number> {
+    const call = 'OutboxAdmin.redrive';
+    const { criteria, limit } = parseSelection(call, 'dead', filter);
+    return total(call, takeDead(this.#queries, 'redrive', criteria, limit), progress);
+  }
+
+  /** Deletes dead letters, which frees the keys that they hold. Gives how many. */
+  async discard(filter: DeadLetterFilter & Everything, progress?: Progress): Promise<number> {
+    const call = 'OutboxAdmin.discard';
+    const { criteria, limit } = parseSelection(call, 'dead', filter);
+    return total(call, takeDead(this.#queries, 'discard', criteria, limit), progress);
+  }
+
+  /** Ends the wait of `retrying` and `delayed` messages; `state` picks one kind. Gives how many. */
+  async retryNow(filter: PendingFilter & Everything, progress?: Progress): Promise<number> {
+    const call = 'OutboxAdmin.retryNow';
+    const { criteria, limit } = parseSelection(call, 'pending', filter);
+    return total(call, hastenTimers(this.#queries, criteria, limit), progress);
+  }
+
+  /** No instance claims for the subscription until `resume`. What is claimed already finishes. */
+  async pause(name: string): Promise<void> {
+    await setPaused(this.#queries, (await this.#find(name)).id, true);
+  }
+
+  async resume(name: string): Promise<void> {
+    await setPaused(this.#queries, (await this.#find(name)).id, false);
+  }
+
+  /** The backlog and dead letters follow. Instances that run under the old name keep working. */
+  async rename(from: string, to: string): Promise<void> {
+    parseOptions('OutboxAdmin.rename', options({ to: nameSchema }), { to });
+    if (!(await setName(this.#queries, (await this.#find(from)).id, to))) {
+      throw new AdminRefusedError(
+        `Cannot rename "${from}": a subscription "${to}" exists already. Let one of them finish its backlog, and unsubscribe it`,
+      );
+    }
+  }
+
+  /** Removes a subscription, or one of its topics. Gives how many messages were discarded. */
+  async unsubscribe(name: string, given: UnsubscribeOptions = {}): Promise<number> {
+    const call = 'OutboxAdmin.unsubscribe';
+    const schema = options({
+      discard: v.optional(flag(), false),
+      topic: v.optional(topicSchema),
+      ...progressEntries,
+    });
+    const { discard, topic, ...progress } = parseOptions(call, schema, given);
+    const subscription = await this.#find(name);
+    if (topic !== undefined && !subscription.topics.includes(topic)) {
+      throw new UnknownNameError(`topic of "${name}" named`, topic, subscription.topics);
+    }
+    return total(call, this.#unsubscribeSteps(subscription, { discard, topic }), progress);
+  }
+
+  async *#unsubscribeSteps(
+    { id, name }: SubscriptionRow,
+    scope: { discard: boolean; topic?: string },
+  ): Steps {
+    for (;;) {
+      const { outcome, discarded } = await unsubscribeStep(this.#queries, id, scope);
+      if (outcome === 'refused') {
+        throw new AdminRefusedError(
+          `Subscription "${name}" has a backlog of pending messages or dead letters. Let it finish them, or pass "discard" to delete them`,
+        );
+      }
+      yield discarded;
+      if (outcome === 'done') return;
+    }
+  }
+
+  async #find(name: string): Promise<SubscriptionRow> {
+    const all = await listSubscriptions(this.#queries);
+    const found = all.find((subscription) => subscription.name === name);
+    if (found) return found;
+    throw new UnknownNameError(
+      'subscription',
+      name,
+      all.map((subscription) => subscription.name),
+    );
+  }
+}
+
+async function total(call: string, steps: Steps, progress: Progress = {}): Promise<number> {
+  const { onProgress, signal } = parseOptions(call, options(progressEntries), progress);
+  signal?.throwIfAborted();
+  let count = 0;
+  for await (const changed of steps) {
+    count += changed;
+    onProgress?.(count);
+    signal?.throwIfAborted();
+  }
+  return count;
+}

@@ -1,0 +1,18 @@
+export { AdminRefusedError, UnknownNameError } from './admin/errors.js';
+export type {
+  DeadLetterFilter,
+  Everything,
+  MessageFilter,
+  Paging,
+  PendingFilter,
+  Progress,
+} from './admin/filters.js';
+export type {
+  DeadLetter,
+  FailedAttempt,
+  HeldKey,
+  InspectedMessage,
+  PendingMessage,
+  PendingState,
+} from './admin/messages.js';
+export { OutboxAdmin, type UnsubscribeOptions } from './admin/outbox-admin.js';

@@ -1,0 +1,69 @@
+import { join, Sql, sql } from '../../postgres/sql.js';
+import { pendingState } from './views.js';
+
+/** A checked filter. Every field that is present must match. */
+export interface Criteria {
+  readonly ids?: readonly string[];
+  readonly topic?: string;
+  /** Null stands for the messages that wait for a first subscription. */
+  readonly subscription?: string | null;
+  readonly key?: string;
+  readonly correlationId?: string;
+  readonly reason?: string;
+  readonly holdsKey?: boolean;
+  readonly state?: string;
+  readonly since?: Date;
+  readonly until?: Date;
+}
+
+export interface Page {
+  readonly limit: number;
+  readonly offset: number;
+  readonly order: 'oldest' | 'newest';
+  readonly payloads: boolean;
+}
+
+/** A subquery of `(id, name)`. It has subscription 0, under a null name. */
+export function matchingSubscriptions(s: Sql, { subscription }: Criteria): Sql {
+  const wanted =
+    subscription === undefined ? sql`true` : sql`name is not distinct from ${subscription}`;
+  return sql`(select id, name from (select id, name from ${s}.subscriptions where name is not null
+    union all select 0, null) known where ${wanted})`;
+}
+
+/** The condition on a row `d` of `dead_letters`, apart from its subscription. */
+export function matchesDead(criteria: Criteria): Sql {
+  return allOf([
+    ...sharedConditions(criteria, 'failed_at'),
+    equals('reason', criteria.reason),
+    equals('holds_key', criteria.holdsKey),
+  ]);
+}
+
+/** The condition on a row `d` of `deliveries`, apart from its subscription. */
+export function matchesPending(s: Sql, criteria: Criteria): Sql {
+  return allOf([
+    ...sharedConditions(criteria, 'created_at'),
+    criteria.state === undefined ? undefined : sql`${pendingState(s)} = ${criteria.state}`,
+  ]);
+}
+
+function sharedConditions(criteria: Criteria, timeColumn: string): (Sql | undefined)[] {
+  const time = new Sql(`d.${timeColumn}`);
+  return [
+    criteria.ids && sql`d.id = any (${criteria.ids}::uuid[])`,
+    equals('topic', criteria.topic),
+    equals('key', criteria.key),
+    equals('correlation_id', criteria.correlationId),
+    criteria.since && sql`${time} >= ${criteria.since}`,
+    criteria.until && sql`${time} < ${criteria.until}`,
+  ];
+}
+
+function equals(column: string, value: string | boolean | undefined): Sql | undefined {
+  return value === undefined ? undefined : sql`d.${new Sql(column)} = ${value}`;
+}
+
+function allOf(conditions: (Sql | undefined)[]): Sql {
+  return join([sql`true`, ...conditions.filter((condition) => condition !== undefined)], ' and ');
+}

@@ -1,0 +1,49 @@
+import { sql } from '../../postgres/sql.js';
+import type { AdminQueries } from './admin-queries.js';
+
+export interface SubscriptionRow {
+  readonly id: number;
+  readonly name: string;
+  /** Those that it is routed, and any others that it still has messages of. */
+  readonly topics: readonly string[];
+}
+
+export function listSubscriptions(queries: AdminQueries): Promise<SubscriptionRow[]> {
+  const s = queries.schema;
+  return queries.run(sql`
+    select id, name, to_json(array(
+      select topic from ${s}.routes where subscription_id = u.id
+      union select ${s}.backlog_topics(u.id, unnest(enum_range(null::${s}.delivery_state)))
+      order by 1)) as topics
+    from ${s}.subscriptions u where name is not null order by name`);
+}
+
+/** Takes the subscription's lock, so no claim that began earlier is still under way afterwards. */
+export async function setPaused(queries: AdminQueries, id: number, paused: boolean): Promise<void> {
+  const s = queries.schema;
+  await queries.run(
+    sql`select ${s}.lock_subscription(${id})`,
+    sql`update ${s}.subscriptions set paused = ${paused} where id = ${id}`,
+    sql`select ${s}.wake(topic) from ${s}.routes where subscription_id = ${id}`,
+  );
+}
+
+/** False if another subscription has the name. */
+export async function setName(queries: AdminQueries, id: number, name: string): Promise<boolean> {
+  const s = queries.schema;
+  const renamed = await queries.run(
+    sql`select ${s}.lock_subscription(0)`,
+    sql`update ${s}.subscriptions set name = ${name} where id = ${id} and name is not null
+      and not exists (select from ${s}.subscriptions where name = ${name} and id <> ${id})
+      returning id`,
+  );
+  return renamed.length > 0;
+}
+
+export function unsubscribeStep(
+  queries: AdminQueries,
+  id: number,
+  { topic, discard }: { topic?: string; discard: boolean },
+): Promise<{ outcome: 'refused' | 'more' | 'done'; discarded: number }> {
+  return queries.one(sql`select * from ${queries.schema}.unsubscribe(${id}, ${topic}, ${discard})`);
+}
