@@ -1,0 +1,67 @@
+import { identifier } from '../postgres/sql.js';
+import type { EncodedMessage } from '../publishing/message-encoding.js';
+
+/** A statement for the app's own connection. Every value and result is text, which all ORMs pass alike. */
+export interface Statement {
+  readonly text: string;
+  readonly values: (string | null)[];
+}
+
+/** Each statement gives one row with one column, `result`. */
+export class PublishStatements {
+  private readonly s: string;
+
+  constructor(schemaName: string) {
+    this.s = identifier(schemaName).text;
+  }
+
+  /** Gives the id if the message was written. */
+  enqueue(m: EncodedMessage): Statement {
+    const values = [m.id, m.topic, m.payload];
+    const bind = (value: string | number | undefined, type = ''): string =>
+      value === undefined ? 'null' : `$${values.push(String(value))}::text${type}`;
+    const optional = [
+      bind(m.key),
+      bind(m.headers),
+      bind(m.correlationId),
+      bind(m.delayMs, '::float8'),
+      bind(m.at, '::timestamptz'),
+      bind(m.dedupeId),
+      m.replace === true,
+    ];
+    return {
+      text: `select ${this.s}.enqueue($1::text::uuid, $2::text, $3::text, ${optional.join(', ')})::text as result`,
+      values,
+    };
+  }
+
+  /** Gives the ids that were not written, joined by commas. */
+  enqueueMany(messages: readonly EncodedMessage[]): Statement {
+    const topics = new Set<string>();
+    const fields = messages.map((message) => {
+      // One wake-up for each topic is enough.
+      const announce = topics.size < topics.add(message.topic).size || undefined;
+      return { ...message, payload: undefined, announce };
+    });
+    const dedupes = messages.some((message) => message.dedupeId !== undefined);
+    return {
+      text: `select ${this.s}.enqueue_many($1::text::json, $2::text, ${dedupes}) as result`,
+      values: [JSON.stringify(fields), messages.map((message) => message.payload).join('\n')],
+    };
+  }
+
+  /** Gives 'true' if any delivery was removed. */
+  cancel(topic: string, dedupeId: string): Statement {
+    return {
+      text: `select ${this.s}.cancel($1::text, $2::text)::text as result`,
+      values: [topic, dedupeId],
+    };
+  }
+
+  complete(subscriptionId: number, token: string, seq: number): Statement {
+    return {
+      text: `select ${this.s}.complete($1::text::integer, $2::text::uuid, $3::text::bigint) as result`,
+      values: [String(subscriptionId), token, String(seq)],
+    };
+  }
+}

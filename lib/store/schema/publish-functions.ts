@@ -1,0 +1,165 @@
+import { join, Sql, sql } from '../../postgres/sql.js';
+import { milliseconds, pinnedPlans } from './fragments.js';
+
+const MESSAGE_COLUMNS = [
+  'state',
+  'seq',
+  'id',
+  'created_at',
+  'due_at',
+  'wake_at',
+  'turn',
+  'dedupe_slot',
+  'announce',
+  'topic',
+  'key',
+  'dedupe_id',
+  'correlation_id',
+  'headers',
+  'payload',
+];
+
+/** Inserts a delivery for each destination of the message whose fields are named `${m}field`. */
+function insertDeliveries(s: Sql, m: Sql, from: Sql = sql``): Sql {
+  return sql`
+  insert into ${s}.deliveries (subscription_id, ${new Sql(MESSAGE_COLUMNS.join(', '))})
+  select coalesce(r.subscription_id, 0),
+    case when ${m}due > v_now then 'timer'::${s}.delivery_state else 'ready' end,
+    ${m}seq, ${m}id, v_now, greatest(${m}due, v_now), case when ${m}due > v_now then ${m}due end,
+    case when ${m}key is not null and ${m}due <= v_now then ${m}seq end,
+    case when ${m}dedupe_id is not null then 0 end, ${m}announce is true,
+    ${m}topic, ${m}key, ${m}dedupe_id, ${m}correlation_id, ${m}headers, ${m}payload
+  from (${from.text ? from : sql`select`}) m left join ${s}.routes r on r.topic = ${m}topic`;
+}
+
+function dueTime(m: string): Sql {
+  return sql`coalesce(${new Sql(m)}at, v_now + ${milliseconds(`${m}delay_ms`)}, v_now)`;
+}
+
+/** The public `publish`, once for each type that a caller may have its JSON in. */
+function publishOverload(s: Sql, payloadType: string): Sql {
+  return sql`
+create function ${s}.publish(topic text, payload ${new Sql(payloadType)}, key text default null,
+  headers jsonb default null, correlation_id text default null, delay interval default null,
+  at timestamptz default null, dedupe_id text default null, on_duplicate text default 'keep')
+returns uuid language sql as $$
+  select ${s}.check_message($1, $2::json::text, $3, $4, $5, $6, $7, $8, $9);
+  select ${s}.enqueue(gen_random_uuid(), $1, $2::text, $3, $4::text, $5,
+    1000 * date_part('epoch', $6), $7, $8, $9 = 'replace');
+$$;`;
+}
+
+export function publishFunctions(s: Sql): Sql {
+  const replaced = MESSAGE_COLUMNS.map((column) => `${column} = excluded.${column}`).join(', ');
+  return sql`
+create function ${s}.enqueue(p_id uuid, p_topic text, p_payload text, p_key text default null,
+  p_headers text default null, p_correlation_id text default null, p_delay_ms float8 default null,
+  p_at timestamptz default null, p_dedupe_id text default null, p_replace boolean default false)
+returns uuid language plpgsql as $$
+declare
+  v_now timestamptz := clock_timestamp();
+  p_due timestamptz := ${dueTime('p_')};
+  p_seq bigint := nextval('${s}.message_seq');
+  p_announce boolean := true;
+begin
+  if p_dedupe_id is null then
+    ${insertDeliveries(s, sql`p_`)};
+  else
+    -- The match is locked even when it is kept, so no claim takes it before this transaction ends.
+    ${insertDeliveries(s, sql`p_`)} order by 1
+    on conflict (topic, dedupe_id, subscription_id, dedupe_slot) where dedupe_id is not null
+    do update set ${new Sql(replaced)},
+      attempts = 0, crashes = 0, errors = null, first_failed_at = null
+    where p_replace;
+  end if;
+  return case when found then p_id end;
+end $$;
+
+-- Payloads come one to a line, apart from the other fields, so the server never parses them.
+-- Gives the ids that were not written.
+create function ${s}.enqueue_many(p_messages json, p_payloads text, p_dedupes boolean)
+returns text language plpgsql as $$
+declare
+  v_now timestamptz := clock_timestamp();
+begin
+  if p_dedupes then
+    return (select string_agg(id::text, ',') from (${messageRows}) m where ${s}.enqueue(
+      id, topic, payload, key, headers, correlation_id, delay_ms, at, dedupe_id, replace) is null);
+  end if;
+  ${insertDeliveries(
+    s,
+    sql`m.`,
+    sql`select *, nextval('${s}.message_seq') as seq, ${dueTime('')} as due from (${messageRows}) m`,
+  )};
+  return null;
+end $$;
+
+create function ${s}.check_message(p_topic text, p_payload text, p_key text, p_headers jsonb,
+  p_correlation_id text, p_delay interval, p_at timestamptz, p_dedupe_id text, p_on_duplicate text)
+returns void language plpgsql as $$
+declare
+  v_fault text := case
+    when p_topic is null or octet_length(p_topic) not between 1 and 255
+      then 'topic must have 1 to 255 bytes'
+    when p_payload is null then 'payload must not be SQL null; JSON null is ''null'''
+    when octet_length(p_payload) > 128 * 1024 * 1024 then 'payload must have at most 128 MiB'
+    when octet_length(p_key) not between 1 and 1024 then 'key must have 1 to 1024 bytes'
+    when octet_length(p_dedupe_id) not between 1 and 1024 then 'dedupe_id must have 1 to 1024 bytes'
+    when octet_length(p_correlation_id) not between 1 and 1024
+      then 'correlation_id must have 1 to 1024 bytes'
+    when jsonb_typeof(p_headers) <> 'object' then 'headers must be a JSON object'
+    when p_headers @? 'strict $.* ? (@.type() != "string")' then 'each header must be a string'
+    when p_delay is not null and p_at is not null then 'give delay or at, not both'
+    when p_delay < interval '0' then 'delay must not be negative'
+    when not isfinite(p_at) then 'at must be finite'
+    when (p_on_duplicate in ('keep', 'replace')) is not true
+      then 'on_duplicate must be ''keep'' or ''replace''' end;
+begin
+  if v_fault is not null then
+    raise invalid_parameter_value using message = 'Cannot publish: ' || v_fault;
+  end if;
+end $$;
+${join(
+  ['text', 'json', 'jsonb'].map((type) => publishOverload(s, type)),
+  '\n',
+)}
+
+create function ${s}.cancel(topic text, dedupe_id text) returns boolean language sql ${pinnedPlans}
+as $$
+  with cancelled as (
+    delete from ${s}.deliveries d where d.topic = $1 and d.dedupe_id = $2 and dedupe_slot is not null
+    returning subscription_id, key, turn
+  ), noted as (
+    insert into ${s}.headless_keys (subscription_id, key)
+    select subscription_id, key from cancelled where turn is not null and subscription_id <> 0
+    returning ${s}.wake($1)
+  )
+  select exists (select from cancelled)
+$$;
+
+create function ${s}.note_replaced_key() returns trigger language plpgsql as $$
+begin
+  insert into ${s}.headless_keys (subscription_id, key) values (old.subscription_id, old.key);
+  return null;
+end $$;
+
+create trigger note_replaced_key after update of id on ${s}.deliveries for each row
+  when (old.turn is not null and old.subscription_id <> 0) execute function ${s}.note_replaced_key();
+
+-- Lets a returned delivery match its dedupe_id again, unless a twin has taken its place. That twin
+-- may be uncommitted, and a worker must not wait for a publisher.
+create function ${s}.reopen_dedupe(p_tid tid) returns void language plpgsql set lock_timeout = 1
+as $$
+begin
+  update ${s}.deliveries set dedupe_slot = 0 where ctid = p_tid;
+exception when unique_violation or lock_not_available then null;
+end $$;
+`;
+}
+
+const messageRows: Sql = sql`
+  select * from rows from (
+    json_to_recordset(p_messages) as (id uuid, topic text, key text, headers text, "correlationId" text,
+      "delayMs" float8, at timestamptz, "dedupeId" text, replace boolean, announce boolean),
+    string_to_table(p_payloads collate "C", chr(10))
+  ) m(id, topic, key, headers, correlation_id, delay_ms, at, dedupe_id, replace, announce, payload)`;
