@@ -1,4 +1,4 @@
-import type { ClientConfig } from 'pg';
+import type { PoolConfig } from 'pg';
 import * as v from 'valibot';
 import { InvalidOptionsError } from '../errors.js';
 import type { MessageHeaders, OutboxMessage } from '../message.js';
@@ -15,8 +15,8 @@ import { callback, checked, duration, flag, integer, options, parseOptions } fro
 export interface ConnectionOptions {
   /** A libpq URL with one host or several. Required, unless `connection` is given. */
   connectionString?: string;
-  /** pg client settings, alone or on top of the URL. */
-  connection?: ClientConfig;
+  /** pg settings, alone or on top of the URL. `max` sizes the pool of `transaction()`. */
+  connection?: PoolConfig;
 }
 
 export type Around = (message: OutboxMessage, next: () => Promise<unknown>) => unknown;
@@ -53,7 +53,7 @@ const connectionEntries = {
     checked<string>('a PostgreSQL URL', (url) => typeof url === 'string' && url.trim() !== ''),
   ),
   connection: v.optional(
-    checked<ClientConfig>(
+    checked<PoolConfig>(
       'an object of pg client settings',
       (c) => typeof c === 'object' && c !== null,
     ),
@@ -76,7 +76,12 @@ const moduleSchema = options({
   maxPayloadBytes: v.optional(integer(1, 128 * 2 ** 20), 16 * 2 ** 20),
   currentTransaction: v.optional(callback<() => unknown>()),
   adapters: v.optional(
-    checked<readonly TransactionAdapter[]>('an array of adapters', Array.isArray),
+    checked<readonly TransactionAdapter[]>(
+      'an array of adapters, each with "recognizes" and "open"',
+      (list) =>
+        Array.isArray(list) &&
+        list.every((a) => typeof a?.recognizes === 'function' && typeof a.open === 'function'),
+    ),
     [],
   ),
   headers: v.optional(callback<NonNullable<OutboxModuleOptions['headers']>>()),

@@ -2,7 +2,7 @@ import type { StandardSchemaV1 } from '@standard-schema/spec';
 import * as v from 'valibot';
 import { InvalidOptionsError } from '../errors.js';
 import type { Duration } from './duration.js';
-import { callback, checked, duration, integer, options, parseOptions, text } from './validation.js';
+import { checked, duration, integer, options, parseOptions, text } from './validation.js';
 
 export interface RetryOptions {
   /** Handler runs before the message is dead-lettered; may be `Infinity`. Default 20. */
@@ -72,7 +72,8 @@ const backoffSchema = options({
 
 const retrySchema = v.lazy((input) => {
   if (input === false) return v.literal(false);
-  return typeof input === 'function' ? callback<RetryFunction>() : backoffSchema;
+  if (typeof input === 'object' && input !== null) return backoffSchema;
+  return checked<RetryFunction>('an object, a function or false', (f) => typeof f === 'function');
 });
 
 export const subscriberDefaultEntries = {
@@ -111,12 +112,10 @@ export function resolveSubscriberOptions(
   given: OutboxSubscriberOptions,
   defaults: SubscriberDefaults,
 ): SubscriberSettings {
-  const own = Object.fromEntries(
-    Object.entries(given ?? {}).filter(([, value]) => value !== undefined),
-  );
+  const own = withoutUndefined(given ?? {});
   const merged = { ...defaults, ...own };
   if (typeof defaults.retry === 'object' && own.retry && typeof own.retry === 'object') {
-    merged.retry = { ...defaults.retry, ...own.retry };
+    merged.retry = { ...defaults.retry, ...withoutUndefined(own.retry) };
   }
   const settings = parseOptions(owner, subscriberSchema, merged);
   // The module's deadline is a default like ours, so a subscriber's shorter lease lowers it.
@@ -138,4 +137,8 @@ export function resolveQueryTimeout(
     );
   }
   return given ?? Math.min(DEFAULT_QUERY_TIMEOUT_MS, lease);
+}
+
+function withoutUndefined(given: object): Record<string, unknown> {
+  return Object.fromEntries(Object.entries(given).filter(([, value]) => value !== undefined));
 }

@@ -44,7 +44,7 @@ export function duration(min = 1, max = MAX_TIMER_MS): v.GenericSchema<Duration,
       (issue) =>
         `must be a duration from ${min} to ${max} ms, as a number or like '30s' (got ${issue.received})`,
     ),
-    v.transform((value) => Math.ceil(toMilliseconds(value))),
+    v.transform((value) => Math.round(toMilliseconds(value))),
   );
 }
 

@@ -1,0 +1,91 @@
+import { OutboxError } from '../errors.js';
+import type { MessageHeaders, OutboxMessage } from '../message.js';
+
+/** A message as the store gives it. */
+export interface StoredMessage {
+  readonly id: string;
+  readonly topic: string;
+  readonly key: string | null;
+  readonly createdAt: number;
+  readonly payload: string;
+  readonly details: {
+    readonly headers: string | null;
+    readonly correlationId: string | null;
+    readonly attempts: number;
+    readonly failingForMs: number | null;
+  } | null;
+}
+
+const NO_HEADERS: MessageHeaders = Object.freeze({});
+
+/** One delivery of a message to one handler: what the handler sees, and what it did through that. */
+export abstract class Delivery<Stored extends StoredMessage = StoredMessage> {
+  readonly message: OutboxMessage;
+  /** Set by `message.fail`, or by a payload that is invalid. */
+  failure: { readonly error: unknown } | undefined = undefined;
+  /** Set when the library, not the handler, cut the run short. A failure then costs nothing. */
+  interruption: Error | undefined = undefined;
+  // Made on demand: an AbortController costs more than the rest of a delivery.
+  private controller: AbortController | undefined = undefined;
+
+  constructor(
+    readonly stored: Stored,
+    subscription: string,
+  ) {
+    this.message = new DeliveredMessage(this, subscription);
+  }
+
+  /** Acknowledges the message inside `tx`, or inside the ambient transaction. */
+  abstract complete(tx: unknown): Promise<void>;
+
+  get signal(): AbortSignal {
+    return (this.controller ??= new AbortController()).signal;
+  }
+
+  abort(reason: Error): void {
+    (this.controller ??= new AbortController()).abort(reason);
+  }
+
+  interrupt(reason: Error): void {
+    this.interruption ??= reason;
+    this.abort(reason);
+  }
+}
+
+class DeliveredMessage implements OutboxMessage {
+  // Truly private, so that logging a message never prints its payload.
+  readonly #delivery: Delivery;
+  readonly id: string;
+  readonly topic: string;
+  readonly subscription: string;
+  readonly key: string | undefined;
+  readonly headers: MessageHeaders;
+  readonly correlationId: string | undefined;
+  readonly attempt: number;
+  readonly createdAt: Date;
+
+  constructor(delivery: Delivery, subscription: string) {
+    const { id, topic, key, createdAt, details } = delivery.stored;
+    this.#delivery = delivery;
+    this.id = id;
+    this.topic = topic;
+    this.subscription = subscription;
+    this.key = key ?? undefined;
+    this.headers = details?.headers ? (JSON.parse(details.headers) as MessageHeaders) : NO_HEADERS;
+    this.correlationId = details?.correlationId ?? undefined;
+    this.attempt = (details?.attempts ?? 0) + 1;
+    this.createdAt = new Date(createdAt);
+  }
+
+  get signal(): AbortSignal {
+    return this.#delivery.signal;
+  }
+
+  complete(tx?: unknown): Promise<void> {
+    return this.#delivery.complete(tx);
+  }
+
+  fail(error: unknown = new OutboxError('Failed by its handler')): void {
+    this.#delivery.failure = { error };
+  }
+}

@@ -1,0 +1,146 @@
+import type { StandardSchemaV1 } from '@standard-schema/spec';
+import { OutboxError } from '../errors.js';
+import type { HandlerHook, OutboxHooks } from '../hooks.js';
+import type { OutboxMessage } from '../message.js';
+import type { Around } from '../options/module-options.js';
+import { decodePayload } from '../publishing/payload-codec.js';
+import { describeIssues } from '../publishing/schema-issues.js';
+import type { Delivery } from './delivery.js';
+import { HandlerTimeoutError, InvalidPayloadError } from './handler-errors.js';
+import { HANDLED, type Outcome, RELEASED } from './outcome.js';
+import { outcomeOfFailure } from './retry-policy.js';
+import type { SubscriberDefinition } from './subscriber-definition.js';
+import { untilSettled } from './until-settled.js';
+
+/** Runs a subscriber's method on deliveries, and decides each one's outcome. It knows no database. */
+export class Handler {
+  private readonly schemas = new Map<string, StandardSchemaV1>();
+
+  constructor(
+    private readonly definition: SubscriberDefinition,
+    private readonly hooks: OutboxHooks,
+    private readonly around: Around | undefined,
+  ) {
+    for (const topic of definition.topics) {
+      const schema = definition.settings.schema ?? topic.schema;
+      if (schema) this.schemas.set(topic.name, schema);
+    }
+  }
+
+  /** Takes one delivery, or up to a batch. Gives their outcomes in order, and never rejects. */
+  run(deliveries: readonly Delivery[]): Promise<Outcome[]> {
+    const { timeout } = this.definition.settings;
+    return new Promise((resolve) => {
+      let timedOut: HandlerTimeoutError | undefined;
+      const finish = (): void => {
+        clearTimeout(timer);
+        resolve(deliveries.map((delivery) => this.outcomeOf(delivery, timedOut)));
+      };
+      // A handler that ignores its signal keeps its lease and key for one more timeout.
+      const timer = setTimeout(() => {
+        if (timedOut) return finish();
+        timedOut = new HandlerTimeoutError(`The handler ran past its timeout of ${timeout} ms`);
+        for (const delivery of deliveries) delivery.abort(timedOut);
+        timer.refresh();
+      }, timeout).unref();
+      void this.attempt(deliveries).then(finish);
+    });
+  }
+
+  private outcomeOf(delivery: Delivery, timedOut: HandlerTimeoutError | undefined): Outcome {
+    if (!delivery.failure && !timedOut) return HANDLED;
+    if (delivery.interruption) return RELEASED;
+    return outcomeOfFailure(this.definition.settings.retry, {
+      error: timedOut ?? delivery.failure?.error,
+      attempt: delivery.message.attempt,
+      failingForMs: delivery.stored.details?.failingForMs ?? 0,
+    });
+  }
+
+  private async attempt(deliveries: readonly Delivery[]): Promise<void> {
+    const calls = new Map<string, Call>();
+    for (const delivery of deliveries) {
+      try {
+        const schema = this.schemas.get(delivery.message.topic);
+        const decoded = decodePayload(delivery.stored.payload);
+        const payload = schema ? await validate(schema, decoded) : decoded;
+        // `around` sets up one message's context, so a batch must not mix contexts.
+        const context = this.around && deliveries.length > 1 ? contextOf(delivery.message) : '';
+        const call = calls.get(context);
+        call?.deliveries.push(delivery);
+        call?.payloads.push(payload);
+        if (!call) calls.set(context, { deliveries: [delivery], payloads: [payload] });
+      } catch (error) {
+        delivery.failure = { error };
+      }
+    }
+    for (const call of calls.values()) {
+      try {
+        await (this.around || this.hooks.around.length > 0 ? this.wrap(call) : this.invoke(call));
+      } catch (error) {
+        for (const delivery of call.deliveries) delivery.failure ??= { error };
+      }
+    }
+  }
+
+  private invoke({ deliveries, payloads }: Call): unknown {
+    const first = deliveries[0] as Delivery;
+    const result = this.definition.settings.batch
+      ? this.definition.invoke(payloads, messagesOf(deliveries))
+      : this.definition.invoke(payloads[0], first.message);
+    return untilSettled(result, first);
+  }
+
+  private wrap(call: Call): Promise<unknown> {
+    const { around } = this;
+    const messages = messagesOf(call.deliveries);
+    const hooks: HandlerHook[] = [...this.hooks.around];
+    if (around) hooks.push((all, next) => around(all[0] as OutboxMessage, next));
+    return hooks.reduceRight<() => Promise<unknown>>(
+      (next, hook) => () => throughHook(hook, messages, next),
+      async () => this.invoke(call),
+    )();
+  }
+}
+
+interface Call {
+  readonly deliveries: Delivery[];
+  readonly payloads: unknown[];
+}
+
+function messagesOf(deliveries: readonly Delivery[]): OutboxMessage[] {
+  return deliveries.map((delivery) => delivery.message);
+}
+
+function contextOf({ headers }: OutboxMessage): string {
+  return JSON.stringify({ ...headers, traceparent: undefined, tracestate: undefined });
+}
+
+async function validate(schema: StandardSchemaV1, payload: unknown): Promise<unknown> {
+  const result = await schema['~standard'].validate(payload);
+  if (!result.issues) return result.value;
+  throw new InvalidPayloadError(
+    `The payload does not match the schema: ${describeIssues(result.issues, payload)}`,
+  );
+}
+
+/** A hook that forgets to call or to await `next` must not acknowledge an unhandled message. */
+async function throughHook(
+  hook: HandlerHook,
+  messages: readonly OutboxMessage[],
+  next: () => Promise<unknown>,
+): Promise<unknown> {
+  let inner: Promise<unknown> | undefined;
+  let innerEnded: Promise<unknown> | undefined;
+  try {
+    await hook(messages, () => {
+      inner = next();
+      innerEnded = inner.catch(() => undefined);
+      return inner;
+    });
+  } finally {
+    await innerEnded;
+  }
+  if (!inner) throw new OutboxError('The "around" option returned without calling next()');
+  return inner;
+}

@@ -1,0 +1,49 @@
+import { toMilliseconds } from '../options/duration.js';
+import { MAX_DELAY_MS, type SubscriberSettings } from '../options/subscriber-options.js';
+import { backoff } from '../postgres/backoff.js';
+import { InvalidPayloadError, RejectMessage, RetryLater } from './handler-errors.js';
+import type { Outcome } from './outcome.js';
+
+const DEFAULT_MAX_DELAY_MS = 300_000;
+
+export interface Failure {
+  readonly error: unknown;
+  readonly attempt: number;
+  /** Time since the message first failed; 0 on its first failure. */
+  readonly failingForMs: number;
+}
+
+export function outcomeOfFailure(retry: SubscriberSettings['retry'], failure: Failure): Outcome {
+  const { error } = failure;
+  if (error instanceof RetryLater) return { kind: 'postponed', delayMs: error.delayMs };
+  if (error instanceof RejectMessage) return { kind: 'dead', reason: 'rejected', error };
+  try {
+    const delayMs = nextDelay(retry, failure);
+    if (delayMs !== undefined) return { kind: 'retry', delayMs, error };
+  } catch (fault) {
+    // With no working policy, a dead letter is the one outcome that neither loses nor spins.
+    const both = new Error(`The "retry" function failed: ${String(fault)}`, { cause: error });
+    return { kind: 'dead', reason: 'exhausted', error: both };
+  }
+  return {
+    kind: 'dead',
+    reason: error instanceof InvalidPayloadError ? 'invalid' : 'exhausted',
+    error,
+  };
+}
+
+function nextDelay(retry: SubscriberSettings['retry'], failure: Failure): number | undefined {
+  if (retry === false) return undefined;
+  if (typeof retry === 'function') {
+    const given = retry(failure.error, failure.attempt);
+    if (given === false || given === null || given === undefined) return undefined;
+    const delayMs = toMilliseconds(given);
+    if (delayMs >= 0 && delayMs <= MAX_DELAY_MS) return delayMs;
+    throw new RangeError('it must return a duration, or false to give up');
+  }
+  if (failure.attempt >= retry.attempts) return undefined;
+  if (failure.failingForMs >= (retry.maxElapsed ?? Infinity)) return undefined;
+  // The default cap never cuts short a first delay that the user asked for.
+  const maxDelay = retry.maxDelay ?? Math.max(DEFAULT_MAX_DELAY_MS, retry.delay);
+  return backoff(failure.attempt, { ...retry, maxDelay });
+}
