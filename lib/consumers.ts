@@ -1,0 +1,50 @@
+import { firstValueFrom, from, of, timeout } from 'rxjs';
+
+/** Long-running work that starts with the app and stops when it drains. */
+export interface Consumer {
+  start(): Promise<void>;
+  /**
+   * Finishes what is running. Once `deadline` aborts there is only time to let go of what is held;
+   * once `cutoff` aborts nobody is waiting any more.
+   */
+  stop(deadline: AbortSignal, cutoff: AbortSignal): Promise<void>;
+}
+
+export class Consumers {
+  private readonly consumers: Consumer[] = [];
+  private starting: Promise<void> = Promise.resolve();
+  private draining: Promise<void> | undefined;
+
+  constructor(private readonly shutdownTimeoutMs: number) {}
+
+  add(consumer: Consumer): void {
+    this.consumers.push(consumer);
+  }
+
+  start(): Promise<void> {
+    for (const consumer of this.consumers) {
+      this.starting = this.starting.then(() => (this.draining ? undefined : consumer.start()));
+    }
+    return this.starting;
+  }
+
+  drain(): Promise<void> {
+    this.draining ??= this.stopAll();
+    return this.draining;
+  }
+
+  private async stopAll(): Promise<void> {
+    // The last part of the time is kept for releasing the messages that did not finish.
+    const releaseMs = Math.min(Math.max(this.shutdownTimeoutMs / 10, 300), 1000);
+    const finishMs = Math.max(this.shutdownTimeoutMs - releaseMs, this.shutdownTimeoutMs * 0.8);
+    const deadline = AbortSignal.timeout(Math.floor(finishMs));
+    const cutoff = new AbortController();
+    const stopped = this.starting
+      .catch(() => undefined)
+      .then(() => Promise.allSettled(this.consumers.map((c) => c.stop(deadline, cutoff.signal))));
+    await firstValueFrom(
+      from(stopped).pipe(timeout({ first: finishMs + releaseMs * 0.8, with: () => of(undefined) })),
+    );
+    cutoff.abort();
+  }
+}

@@ -1,0 +1,82 @@
+import type { ClaimReply, ClaimRequest } from '../store/exchange.js';
+
+/** Rescans get at most a tenth of the time. */
+const RESCAN_COST_FACTOR = 10;
+const MAX_RESCAN_WAIT_MS = 5000;
+const RESCAN_INTERVAL_UNDER_BACKLOG_MS = 250;
+/** What scanning costs for each message that it finds, which is no waste. */
+const USEFUL_MS_PER_MESSAGE = 0.002;
+
+export type Scan = Pick<ClaimRequest, 'after' | 'tidy' | 'freedKeys'>;
+
+/**
+ * Decides when a subscriber claims, and from where. Resuming from the last position steps over dead
+ * rows and busy keys only once, but a late commit lands behind it. So the cursor rescans from the
+ * start now and then, and goes to sleep only after a scan that ran from the start to the end.
+ */
+export class ClaimCursor {
+  /** The last claim came up short, so only a wake-up brings more. */
+  caughtUp = false;
+  private position = 0;
+  private more = false;
+  private wakeAt = 0;
+  private haltedUntil = 0;
+  private readonly freedKeys = new Set<string>();
+  /** While a rescan is under way, the position that it has to regain. */
+  private rescanUntil = 0;
+  private rescannedAt = 0;
+  private rescanAllowedAt = 0;
+
+  /** When the next claim is due; Infinity until woken. */
+  get dueAt(): number {
+    return Math.max(this.more ? 0 : this.wakeAt, this.haltedUntil);
+  }
+
+  wake(at: number): void {
+    this.wakeAt = Math.min(this.wakeAt, at);
+  }
+
+  free(key: string): void {
+    this.freedKeys.add(key);
+    this.wakeAt = 0;
+  }
+
+  /** Sequence values may have been issued again, or the last claim's answer was lost. */
+  reset(): void {
+    this.position = this.wakeAt = this.rescanUntil = 0;
+  }
+
+  begin(now: number): Scan {
+    const overdue = now >= this.rescannedAt + RESCAN_INTERVAL_UNDER_BACKLOG_MS;
+    if (
+      now >= this.rescanAllowedAt &&
+      this.position >= this.rescanUntil &&
+      (overdue || !this.more)
+    ) {
+      this.rescanUntil = this.position;
+      this.rescannedAt = now;
+      this.position = 0;
+    }
+    const freedKeys = this.freedKeys.size > 0 ? [...this.freedKeys] : undefined;
+    this.freedKeys.clear();
+    this.wakeAt = Infinity;
+    return { after: this.position, tidy: this.position < this.rescanUntil, freedKeys };
+  }
+
+  end(scan: Scan, reply: ClaimReply, claimed: number, now: number): void {
+    this.position = reply.position ?? this.position;
+    this.more = reply.more === true;
+    this.caughtUp = !this.more && !reply.halted;
+    if (scan.tidy) {
+      const wastedMs = Math.max((reply.scanMs ?? 0) - claimed * USEFUL_MS_PER_MESSAGE, 0);
+      const allowedAt = Math.max(this.rescanAllowedAt, now) + wastedMs * RESCAN_COST_FACTOR;
+      this.rescanAllowedAt = Math.min(allowedAt, now + MAX_RESCAN_WAIT_MS);
+    }
+    if (!this.more) this.rescanUntil = 0;
+    if (this.caughtUp && scan.after > 0) this.wake(this.rescanAllowedAt);
+    if (typeof reply.wakeInMs === 'number') {
+      this.wake(now + reply.wakeInMs);
+      if (reply.halted) this.haltedUntil = now + reply.wakeInMs;
+    }
+  }
+}

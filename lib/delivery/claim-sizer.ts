@@ -1,0 +1,50 @@
+import type { SubscriberSettings } from '../options/subscriber-options.js';
+
+const MAX_CLAIM = 2000;
+const MAX_AHEAD = 2 * MAX_CLAIM;
+export const MAX_CLAIM_BYTES = 8 * 2 ** 20;
+
+/**
+ * Sizes claims so that handlers stay busy for the next few round trips and no longer. Fast handlers
+ * get thousands; slow ones take nothing that another instance could start.
+ */
+export class ClaimSizer {
+  private readonly slots: number;
+  private handlerMs: number | undefined;
+  private roundTripMs = 0;
+
+  constructor(
+    private readonly settings: Pick<SubscriberSettings, 'concurrency' | 'batch' | 'rateLimit'>,
+  ) {
+    this.slots = settings.concurrency * (settings.batch?.size ?? 1);
+  }
+
+  observeHandler(ms: number): void {
+    this.handlerMs =
+      this.handlerMs === undefined ? ms : this.handlerMs + (ms - this.handlerMs) / 16;
+  }
+
+  observeRoundTrip(ms: number): void {
+    this.roundTripMs += (ms - this.roundTripMs) / 4;
+  }
+
+  /** How many to claim beside those held. Zero or less for none. */
+  limit(held: number, waitingBytes: number): number {
+    if (waitingBytes > MAX_CLAIM_BYTES) return 0;
+    const ahead = Math.min(Math.floor(this.slots * this.turnsAhead()), MAX_AHEAD);
+    return Math.min(this.slots + ahead - held, Math.max(MAX_CLAIM, this.settings.batch?.size ?? 0));
+  }
+
+  /** How many of one key: they run one after another, whatever the concurrency. */
+  run(): number {
+    return Math.min(1 + Math.floor(this.turnsAhead()), MAX_CLAIM);
+  }
+
+  /** How many times a slot will fall free before a later claim could arrive. */
+  private turnsAhead(): number {
+    // A rate limit counts claims, so a claimed message has to start at once.
+    if (this.handlerMs === undefined || this.settings.rateLimit) return 0;
+    const horizonMs = Math.min(Math.max(3 * this.roundTripMs, 20), 250);
+    return horizonMs / Math.max(this.handlerMs, 0.001);
+  }
+}

@@ -1,0 +1,159 @@
+import { LeaseLostError } from '../errors.js';
+import type { OutboxEvents } from '../events/outbox-events.js';
+import { type Outcome, RELEASED } from '../handling/outcome.js';
+import type { SubscriberSettings } from '../options/subscriber-options.js';
+import type { ClaimedMessage, LeaseReply, LeaseWrite, StoredOutcome } from '../store/exchange.js';
+import { ClaimBuffer } from './claim-buffer.js';
+import { type Lease, LeasedDelivery, type Settlement } from './lease.js';
+import { reportDeadLetter, reportOutcome } from './outcome-events.js';
+import { toStoredOutcome } from './stored-outcome.js';
+
+/** A write in flight, and the settlements that it carries. */
+export interface PendingWrite {
+  readonly lease: Lease;
+  readonly write: LeaseWrite;
+  readonly settlements: readonly Settlement[];
+}
+
+/** Everything that one subscriber holds, from its claim until its outcome is written. It outlives connections. */
+export class Holdings {
+  readonly leases = new Map<string, Lease>();
+  readonly buffer = new ClaimBuffer();
+  /** Deliveries that are waiting or running. */
+  unfinished = 0;
+  waitingBytes = 0;
+
+  constructor(
+    private readonly settings: SubscriberSettings,
+    private readonly events: OutboxEvents,
+  ) {}
+
+  add(lease: Lease, messages: readonly ClaimedMessage[]): void {
+    for (const message of messages) {
+      lease.unfinished.add(new LeasedDelivery(message, this.settings.name, lease));
+      this.waitingBytes += message.payload.length;
+    }
+    this.unfinished += messages.length;
+    this.leases.set(lease.token, lease);
+    this.buffer.add(lease);
+  }
+
+  start(delivery: LeasedDelivery, generation: number): void {
+    this.waitingBytes -= delivery.stored.payload.length;
+    delivery.state = 'running';
+    delivery.startedIn = generation;
+  }
+
+  /** Does nothing for a delivery that was released or lost while its handler ran. */
+  finish(delivery: LeasedDelivery, outcome: Outcome, durationMs = 0): void {
+    if (delivery.state === 'finished') return;
+    this.remove(delivery);
+    delivery.lease.unwritten.push({ delivery, outcome, durationMs, inDoubt: false });
+    reportOutcome(this.events, delivery.message, outcome, durationMs);
+    if (outcome.kind === 'released') return;
+    // After `complete`, the key's next message waits for the database to say that it committed.
+    if (outcome.kind !== 'handled' || !delivery.completing)
+      this.passKey(delivery, outcome.kind === 'handled');
+  }
+
+  releaseWaiting(lease: Lease): void {
+    for (const delivery of lease.unfinished) {
+      if (delivery.state === 'waiting') this.finish(delivery, RELEASED);
+    }
+  }
+
+  /** When a write is next needed: at once for outcomes and unconfirmed leases, else for a renewal. */
+  writeDueAt(generation: number): number {
+    let dueAt = Infinity;
+    for (const lease of this.leases.values()) {
+      if (lease.generation !== generation) return 0;
+      dueAt = Math.min(dueAt, lease.renewAt, lease.unwritten.length > 0 ? lease.writeAt : Infinity);
+    }
+    return dueAt;
+  }
+
+  takeWrites(generation: number, now: number): PendingWrite[] {
+    const writes: PendingWrite[] = [];
+    for (const lease of this.leases.values()) {
+      const renew = lease.generation !== generation || now >= lease.renewAt;
+      const settlements = lease.unwritten.splice(0);
+      if (!renew && settlements.length === 0) continue;
+      const write = { token: lease.token, renew, ...this.encode(settlements, generation) };
+      writes.push({ lease, write, settlements });
+    }
+    return writes;
+  }
+
+  /** Takes back a write that got no answer. */
+  restore({ lease, settlements }: PendingWrite): void {
+    for (const settlement of settlements) {
+      settlement.inDoubt = true;
+      lease.unwritten.push(settlement);
+    }
+  }
+
+  apply({ lease, write, settlements }: PendingWrite, reply: LeaseReply | null, now: number): void {
+    if (!reply) return this.lose(lease, settlements);
+    if (write.outcomes?.length) {
+      const busy = new Set(reply.busy);
+      const present = new Set(reply.present);
+      const dead = new Map(reply.dead?.map((letter) => [letter.seq, letter]));
+      for (const settlement of settlements) {
+        const { delivery, outcome, inDoubt } = settlement;
+        const { seq } = delivery.stored;
+        const letter = dead.get(seq);
+        if (letter) reportDeadLetter(this.events, this.settings.name, letter, settlement);
+        if (busy.has(seq)) lease.unwritten.push(settlement);
+        else if (delivery.completing && outcome.kind === 'handled') {
+          this.passKey(delivery, !inDoubt && !present.has(seq));
+        }
+      }
+      lease.writeAt = busy.size > 0 ? now + BUSY_RETRY_MS : 0;
+    }
+    if (lease.unfinished.size + lease.unwritten.length === 0) this.leases.delete(lease.token);
+  }
+
+  private encode(settlements: readonly Settlement[], generation: number): Partial<LeaseWrite> {
+    if (settlements.length === 0) return {};
+    const handled: number[] = [];
+    const outcomes: StoredOutcome[] = [];
+    for (const settlement of settlements) {
+      const { delivery, outcome } = settlement;
+      if (outcome.kind === 'handled' && !delivery.completing) handled.push(delivery.stored.seq);
+      else outcomes.push(toStoredOutcome(settlement, generation, this.settings.retry));
+    }
+    return { handled: `{${handled.join(',')}}`, outcomes };
+  }
+
+  /** Lets the key's next message start, or gives back the rest of its run. */
+  private passKey(delivery: LeasedDelivery, handled: boolean): void {
+    const { follower } = delivery;
+    delivery.follower = undefined;
+    if (follower && handled) return this.buffer.push(follower);
+    for (let next = follower; next; next = next.follower) this.finish(next, RELEASED);
+  }
+
+  private lose(lease: Lease, sent: readonly Settlement[]): void {
+    this.leases.delete(lease.token);
+    // A write in doubt may itself have ended the lease.
+    const unsettled = [...sent, ...lease.unwritten].filter(({ inDoubt }) => !inDoubt);
+    const lost = [...unsettled.map(({ delivery }) => delivery), ...lease.unfinished];
+    for (const delivery of lease.unfinished) {
+      const running = delivery.state === 'running';
+      this.remove(delivery);
+      if (running) delivery.interrupt(new LeaseLostError('The lease was lost to another worker'));
+    }
+    if (lost.length === 0) return;
+    const messageIds = lost.map((delivery) => delivery.stored.id);
+    this.events.emit({ type: 'lease-lost', subscription: this.settings.name, messageIds });
+  }
+
+  private remove(delivery: LeasedDelivery): void {
+    if (delivery.state === 'waiting') this.waitingBytes -= delivery.stored.payload.length;
+    delivery.state = 'finished';
+    delivery.lease.unfinished.delete(delivery);
+    this.unfinished--;
+  }
+}
+
+const BUSY_RETRY_MS = 25;

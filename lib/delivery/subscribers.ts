@@ -1,0 +1,170 @@
+import { setMaxListeners } from 'node:events';
+import {
+  concatMap,
+  defer,
+  firstValueFrom,
+  type Observable,
+  of,
+  race,
+  repeat,
+  Subscription,
+  tap,
+  timer,
+} from 'rxjs';
+import type { Consumer } from '../consumers.js';
+import type { OutboxEvents } from '../events/outbox-events.js';
+import { Handler } from '../handling/handler.js';
+import type { SubscriberDefinition } from '../handling/subscriber-definition.js';
+import type { OutboxHooks } from '../hooks.js';
+import type { OutboxSettings } from '../options/module-options.js';
+import type { Database } from '../postgres/database.js';
+import { reconnect } from '../postgres/reconnect.js';
+import type { Transactions } from '../publishing/transactions/transactions.js';
+import { PublishStatements } from '../store/publish-statements.js';
+import { SubscriptionStore } from '../store/subscriptions.js';
+import { OutageGrace } from './outage-grace.js';
+import { Quarantine } from './quarantine.js';
+import { type DeliveryContext, Subscriber } from './subscriber.js';
+import { Listener } from './wake/listener.js';
+
+const HOUSEKEEPING_MS = 10_000;
+/** What is still waiting after this is adopted by the first claims. */
+const ADOPTION_AT_START_MS = 5000;
+
+export interface SubscriberStatus {
+  readonly subscription: string;
+  /** How long its pipeline has been trying a statement without success; 0 if it is not. */
+  readonly stuckForMs: number;
+}
+
+/** All the subscribers of this process, and the listening and polling that they share. */
+export class Subscribers implements Consumer {
+  private readonly store: SubscriptionStore;
+  private readonly context: DeliveryContext;
+  private readonly upkeep = new Subscription();
+  private subscribers: readonly Subscriber[] = [];
+  private listener: Listener | undefined;
+  private abandoned = new Set<string>();
+
+  constructor(
+    private readonly settings: OutboxSettings,
+    private readonly database: Database,
+    private readonly events: OutboxEvents,
+    private readonly hooks: OutboxHooks,
+    transactions: Transactions,
+    private readonly discover: () => SubscriberDefinition[],
+  ) {
+    this.store = new SubscriptionStore(database, settings.schema);
+    this.context = {
+      database,
+      events,
+      transactions,
+      schema: this.store.schema,
+      statements: new PublishStatements(settings.schema),
+      quarantine: new Quarantine(),
+      grace: new OutageGrace(),
+    };
+  }
+
+  async start(): Promise<void> {
+    // Discovered even if unused, so that a wrong option fails on every kind of instance.
+    const definitions = this.discover();
+    const subscribers = this.settings.consume ? definitions.map((d) => this.create(d)) : [];
+    if (subscribers.length > 0) {
+      await firstValueFrom(this.register(subscribers));
+      const byTopic = groupByTopic(subscribers);
+      const giveUpAt = performance.now() + ADOPTION_AT_START_MS;
+      while (
+        (await firstValueFrom(this.store.adopt([...byTopic.keys()]))) &&
+        performance.now() < giveUpAt
+      );
+
+      this.subscribers = subscribers;
+      for (const subscriber of subscribers) subscriber.start();
+      this.listener = new Listener(this.database, this.events, this.settings.schema, byTopic);
+      this.listener.start();
+      this.upkeep.add(this.poll().subscribe());
+    }
+    this.upkeep.add(this.keepHouse().subscribe());
+  }
+
+  async stop(deadline: AbortSignal, cutoff: AbortSignal): Promise<void> {
+    setMaxListeners(0, deadline, cutoff);
+    this.upkeep.unsubscribe();
+    await Promise.all([
+      ...this.subscribers.map((subscriber) => subscriber.stop(deadline, cutoff)),
+      this.listener?.stop(),
+    ]);
+  }
+
+  status(): SubscriberStatus[] {
+    return this.subscribers.map(({ name, stuckForMs }) => ({ subscription: name, stuckForMs }));
+  }
+
+  private create(definition: SubscriberDefinition): Subscriber {
+    const topics = [...new Set(definition.topics.map((topic) => topic.name))];
+    const handler = new Handler(definition, this.hooks, this.settings.around);
+    return new Subscriber(this.context, definition.settings, topics, handler);
+  }
+
+  private register(subscribers: readonly Subscriber[]): Observable<unknown> {
+    return this.store.register(subscribers).pipe(
+      tap((ids) => {
+        for (const subscriber of subscribers) subscriber.id = ids.get(subscriber.name) as number;
+      }),
+    );
+  }
+
+  /** The safety net under notifications: one statement, however many subscribers there are. */
+  private poll(): Observable<unknown> {
+    const { grace } = this.context;
+    return defer(() => this.store.poll(this.subscribers)).pipe(
+      concatMap((results) => {
+        const byId = new Map(results.map((result) => [result.id, result]));
+        for (const subscriber of this.subscribers) {
+          const wakeInMs = byId.get(subscriber.id)?.wakeInMs;
+          if (typeof wakeInMs === 'number') subscriber.wake(wakeInMs);
+        }
+        const lost = this.subscribers.filter(({ id }) => byId.get(id)?.known === false);
+        if (lost.length === 0) return of(undefined);
+        return this.register(lost).pipe(tap(() => lost.forEach((subscriber) => subscriber.wake())));
+      }),
+      repeat({ delay: () => race(timer(this.settings.pollInterval), this.database.generation$) }),
+      reconnect(this.database, {
+        onFailure: () => grace.outageBegan(),
+        onRecovered: () => grace.outageEnded(),
+      }),
+    );
+  }
+
+  private keepHouse(): Observable<unknown> {
+    return defer(() => this.store.keepHouse(this.subscribers)).pipe(
+      tap((routes) => {
+        const known = this.abandoned;
+        this.abandoned = new Set();
+        for (const { subscription, topic, lastSeenAt } of routes) {
+          const route = JSON.stringify([subscription, topic]);
+          this.abandoned.add(route);
+          if (known.has(route)) continue;
+          this.events.emit({
+            type: 'subscription-abandoned',
+            subscription,
+            topic,
+            lastSeenAt: new Date(lastSeenAt),
+          });
+        }
+      }),
+      repeat({ delay: HOUSEKEEPING_MS }),
+      reconnect(this.database, {}),
+    );
+  }
+}
+
+function groupByTopic(subscribers: readonly Subscriber[]): Map<string, Subscriber[]> {
+  const byTopic = new Map<string, Subscriber[]>();
+  for (const subscriber of subscribers) {
+    for (const topic of subscriber.topics)
+      byTopic.set(topic, [...(byTopic.get(topic) ?? []), subscriber]);
+  }
+  return byTopic;
+}

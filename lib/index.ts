@@ -1,0 +1,41 @@
+export * from './changes/index.js';
+export * from './discovery/index.js';
+export * from './errors.js';
+export type { ChangeEvent } from './events/change.events.js';
+export type {
+  DeadLetterReason,
+  DeliveryEvent,
+  MessageReference,
+} from './events/delivery.events.js';
+export { type OutboxEvent, OutboxEvents } from './events/outbox-events.js';
+export type { PrimaryEvent } from './events/primary.events.js';
+export * from './handling/handler-errors.js';
+export * from './inbox/index.js';
+export type { MessageHeaders, OutboxMessage } from './message.js';
+export * from './operations/index.js';
+export type { Duration } from './options/duration.js';
+export type { Around, ConnectionOptions, OutboxModuleOptions } from './options/module-options.js';
+export type {
+  OutboxSubscriberOptions,
+  RetryFunction,
+  RetryOptions,
+  SubscriberDefaults,
+} from './options/subscriber-options.js';
+export {
+  OutboxModule,
+  type OutboxModuleAsyncOptions,
+  type OutboxOptionsFactory,
+} from './outbox.module.js';
+export * from './postgres/index.js';
+export { defineTopic } from './publishing/define-topic.js';
+export type { MessageOptions, OutgoingMessage } from './publishing/message-encoding.js';
+export {
+  OutboxService,
+  type PublishOptions,
+  type TransactionOptions,
+} from './publishing/outbox.service.js';
+export type { WriteTarget } from './publishing/publisher.js';
+export * from './publishing/transactions/index.js';
+export * from './relay/index.js';
+export { migrationSql } from './store/migrations/migrate.js';
+export type { Delivered, Topic } from './topic.js';

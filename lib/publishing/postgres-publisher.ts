@@ -1,0 +1,74 @@
+import type { Database } from '../postgres/database.js';
+import type { PublishStatements, Statement } from '../store/publish-statements.js';
+import type { EncodedMessage } from './message-encoding.js';
+import { Publisher, type TransactionWork, type WriteTarget } from './publisher.js';
+import type { Transactions } from './transactions/transactions.js';
+
+const MAX_STATEMENT_MESSAGES = 20_000;
+const MAX_STATEMENT_CHARACTERS = 32 * 2 ** 20;
+
+export class PostgresPublisher extends Publisher {
+  constructor(
+    private readonly database: Database,
+    private readonly transactions: Transactions,
+    private readonly statements: PublishStatements,
+  ) {
+    super();
+  }
+
+  async write(
+    messages: readonly EncodedMessage[],
+    target: WriteTarget,
+    call: string,
+  ): Promise<(string | null)[]> {
+    const [first] = messages;
+    if (first && messages.length === 1) {
+      return [await this.run(this.statements.enqueue(first), target, call)];
+    }
+    const parts = splitIntoStatements(messages);
+    if (parts.length > 1 && target.standalone) {
+      return this.database.transaction((tx) => this.write(messages, { tx }, call));
+    }
+    const unwritten = new Set<string>();
+    for (const part of parts) {
+      const ids = await this.run(this.statements.enqueueMany(part), target, call);
+      for (const id of ids?.split(',') ?? []) unwritten.add(id);
+    }
+    return messages.map(({ id }) => (unwritten.size > 0 && unwritten.has(id) ? null : id));
+  }
+
+  async cancel(topic: string, dedupeId: string, target: WriteTarget): Promise<boolean> {
+    return (await this.run(this.statements.cancel(topic, dedupeId), target, 'cancel')) === 'true';
+  }
+
+  transaction<T>(work: TransactionWork<T>, timeoutMs: number | undefined): Promise<T> {
+    return this.database.transaction(work, { timeoutMs });
+  }
+
+  private async run(
+    { text, values }: Statement,
+    target: WriteTarget,
+    call: string,
+  ): Promise<string | null> {
+    const [row] = await (target.standalone
+      ? this.database.standalone<Record<string, unknown>>(text, values)
+      : this.transactions.query(target.tx, call, text, values));
+    return (row?.result ?? null) as string | null;
+  }
+}
+
+/** Always at least one part, so that even an empty batch is refused without a transaction. */
+function splitIntoStatements(messages: readonly EncodedMessage[]): EncodedMessage[][] {
+  let part: EncodedMessage[] = [];
+  const parts = [part];
+  let characters = 0;
+  for (const message of messages) {
+    if (part.length >= MAX_STATEMENT_MESSAGES || characters >= MAX_STATEMENT_CHARACTERS) {
+      parts.push((part = []));
+      characters = 0;
+    }
+    part.push(message);
+    characters += message.payload.length + (message.headers?.length ?? 0);
+  }
+  return parts;
+}
