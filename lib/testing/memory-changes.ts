@@ -1,0 +1,135 @@
+import type { Change, ChangeContext, Row, SnapshotPage } from '../changes/change.js';
+import {
+  defineMember,
+  type MemberDefinition,
+  type TableSettings,
+} from '../changes/member-options.js';
+import { InvalidOptionsError } from '../errors.js';
+import type { RebuildReason } from '../events/change.events.js';
+import { untilSettled } from '../handling/until-settled.js';
+import type { MemoryTransactions } from './memory-transaction.js';
+
+/** A change as a test writes it. `key` defaults to the row's `id`, and `lsn` is made up. */
+export type TestChange = Pick<Change, 'op' | 'table'> & {
+  readonly [Field in Exclude<keyof Change, 'op' | 'table'>]?: Change[Field];
+};
+
+/** Stands in for `ChangeStream`, and hands its members what a test feeds it. */
+export class MemoryChanges {
+  private members: Map<string, MemberDefinition> | undefined;
+  private commits = 0;
+
+  constructor(
+    private readonly explore: () => MemberDefinition[],
+    private readonly transactions: MemoryTransactions,
+  ) {}
+
+  async join(options: unknown, handler: unknown): Promise<void> {
+    const member = defineMember('ChangeStream.join()', options, handler);
+    if (this.all().has(member.name)) {
+      throw new InvalidOptionsError(`ChangeStream.join(): "${member.name}" is already a member`);
+    }
+    this.all().set(member.name, member);
+  }
+
+  async leave(name: string): Promise<void> {
+    this.all().delete(name);
+  }
+
+  all(): Map<string, MemberDefinition> {
+    return (this.members ??= new Map(this.explore().map((member) => [member.name, member])));
+  }
+
+  async apply(changes: readonly TestChange[]): Promise<void> {
+    const lsn = `0/${(++this.commits).toString(16).toUpperCase()}`;
+    for (const { tables, handler } of this.followersOf(changes.map(({ table }) => table))) {
+      const followed = changes.flatMap((change) => {
+        const table = tables.find((each) => isNamed(each, change.table));
+        return table ? [asFollowed(table, { lsn, ...change })] : [];
+      });
+      const context = this.context();
+      await untilSettled(handler.apply(followed, context), context);
+    }
+  }
+
+  async rebuild(
+    rowsByTable: Readonly<Record<string, Row[]>>,
+    reason: RebuildReason,
+  ): Promise<void> {
+    for (const { tables, handler } of this.followersOf(Object.keys(rowsByTable))) {
+      const context = this.context(reason);
+      await untilSettled(handler.rebuild(snapshot(tables, rowsByTable), context), context);
+    }
+  }
+
+  /** A table that nobody follows is most likely misspelled, and would let a test pass unrun. */
+  private followersOf(tables: readonly string[]): Set<MemberDefinition> {
+    const members = [...this.all().values()];
+    return new Set(
+      tables.flatMap((table) => {
+        const followers = members.filter((member) =>
+          member.tables.some((each) => isNamed(each, table)),
+        );
+        if (followers.length > 0) return followers;
+        throw new InvalidOptionsError(
+          `No change subscriber follows the table ${JSON.stringify(table)}`,
+        );
+      }),
+    );
+  }
+
+  private context(reason?: RebuildReason): ChangeContext {
+    return {
+      signal: new AbortController().signal,
+      reason,
+      complete: (tx) => this.transactions.within({ tx }, 'context.complete()', () => {}),
+    };
+  }
+}
+
+/** The name as changes carry it: with its schema, and unquoted. */
+function qualified(name: string): string {
+  const parts = Array.from(name.matchAll(/"((?:[^"]|"")*)"|[^\s."]+/g), ([bare, quoted]) =>
+    quoted === undefined ? bare.toLowerCase() : quoted.replaceAll('""', '"'),
+  );
+  return (parts.length > 1 ? parts : ['public', ...parts]).join('.');
+}
+
+/** A test may name a table as in SQL, or as changes carry it. */
+function isNamed(table: TableSettings, name: string): boolean {
+  return [qualified(name), name, `public.${name}`].includes(qualified(table.name));
+}
+
+function keyOf(row: Row | undefined): Row {
+  return row && 'id' in row ? { id: row.id } : {};
+}
+
+function narrowed({ columns }: TableSettings, row: Row, key: Row = keyOf(row)): Row {
+  if (!columns) return row;
+  return Object.fromEntries(
+    Object.entries(row).filter(([name]) => columns.includes(name) || name in key),
+  );
+}
+
+function asFollowed(table: TableSettings, { row, oldRow, ...change }: TestChange): Change {
+  const key = change.key ?? keyOf(row ?? oldRow);
+  return {
+    ...change,
+    table: qualified(table.name),
+    key,
+    ...(row && change.op !== 'delete' && { row: narrowed(table, row, key) }),
+    ...(oldRow && table.oldRow && { oldRow: narrowed(table, oldRow, key) }),
+  } as Change;
+}
+
+async function* snapshot(
+  tables: readonly TableSettings[],
+  rowsByTable: Readonly<Record<string, Row[]>>,
+): AsyncIterable<SnapshotPage> {
+  for (const table of tables) {
+    for (const [name, rows] of Object.entries(rowsByTable)) {
+      if (!isNamed(table, name) || rows.length === 0) continue;
+      yield { table: qualified(table.name), rows: rows.map((row) => narrowed(table, row)) };
+    }
+  }
+}

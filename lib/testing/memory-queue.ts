@@ -1,0 +1,100 @@
+import type { DeadLetterReason } from '../events/delivery.events.js';
+import type { ErrorRecord } from '../handling/error-record.js';
+import type { EncodedMessage } from '../publishing/message-encoding.js';
+import type { Subscription } from './memory-subscriptions.js';
+import type { MemoryTransaction } from './memory-transaction.js';
+
+/** A message as owed to one subscription, or to none if nobody in the app handles its topic. */
+export interface Entry {
+  readonly message: EncodedMessage;
+  readonly subscription: Subscription | undefined;
+  readonly createdAt: number;
+  readonly writtenBy: MemoryTransaction;
+  /** When it joins its key's order. A retry moves `dueAt` only, and so keeps its place. */
+  readonly turnAt: number;
+  readonly errors: (ErrorRecord & { attempt: number })[];
+  dueAt: number;
+  firstFailedAt?: number;
+  lockedBy: MemoryTransaction;
+  state: 'waiting' | 'running' | 'dead' | 'gone';
+  reason?: DeadLetterReason;
+}
+
+/** What the outbox's tables would hold, on a clock that moves only when it is told to. */
+export class MemoryQueue {
+  now = 0;
+  /** In order of turn, and within one turn in order of publishing. */
+  readonly entries: Entry[] = [];
+
+  add(entry: Entry): void {
+    const before = this.entries.findLastIndex((other) => other.turnAt <= entry.turnAt);
+    this.entries.splice(before + 1, 0, entry);
+    entry.writtenBy.onRollback(() => this.delete(entry));
+  }
+
+  delete(entry: Entry): void {
+    entry.state = 'gone';
+    const index = this.entries.indexOf(entry);
+    if (index >= 0) this.entries.splice(index, 1);
+  }
+
+  /** Until the transaction commits, the entry keeps its place and holds its key. */
+  deleteIn(transaction: MemoryTransaction, entry: Entry): void {
+    const { state } = entry;
+    Object.assign(entry, { state: 'gone', lockedBy: transaction });
+    transaction.onRollback(() => (entry.state = state));
+    void transaction.ended().then(() => transaction.committed && this.delete(entry));
+  }
+
+  /** Hands `change` the waiting entries with this `dedupeId`, once no other transaction has them locked. */
+  async withDuplicates<T>(
+    transaction: MemoryTransaction,
+    { topic, dedupeId }: Pick<EncodedMessage, 'topic' | 'dedupeId'>,
+    change: (duplicates: Entry[]) => T,
+  ): Promise<T> {
+    for (;;) {
+      const matches = this.entries.filter(
+        ({ message }) => message.dedupeId === dedupeId && message.topic === topic,
+      );
+      const held = matches.find(({ lockedBy }) => lockedBy.open && lockedBy !== transaction);
+      if (!held) return change(matches.filter(({ state }) => state === 'waiting'));
+      await held.lockedBy.ended();
+    }
+  }
+
+  /** The entries for the next call of a handler: the oldest that may run, and the rest of its batch. */
+  claim(): Entry[] {
+    const claimed: Entry[] = [];
+    const busyKeys = new Set<string>();
+    for (const entry of this.entries) {
+      const { subscription, message } = entry;
+      if (entry.turnAt > this.now) break;
+      if (!subscription || subscription !== (claimed[0] ?? entry).subscription) continue;
+      if (!holdsItsKey(entry)) continue;
+      if (message.key !== undefined) {
+        const key = `${subscription.settings.name}\0${message.key}`;
+        if (busyKeys.has(key)) continue;
+        busyKeys.add(key);
+      }
+      if (entry.state !== 'waiting' || entry.dueAt > this.now || entry.lockedBy.open) continue;
+      entry.state = 'running';
+      if (claimed.push(entry) === (subscription.settings.batch?.size ?? 1)) break;
+    }
+    return claimed;
+  }
+
+  /** When the next timer or retry falls due. */
+  nextDueAt(): number {
+    return this.entries.reduce(
+      (next, { state, dueAt }) =>
+        state === 'waiting' && dueAt > this.now ? Math.min(next, dueAt) : next,
+      Infinity,
+    );
+  }
+}
+
+function holdsItsKey(entry: Entry): boolean {
+  if (!entry.writtenBy.committed) return false;
+  if (entry.state === 'gone') return entry.lockedBy.open;
+  return entry.state !== 'dead' || entry.subscription?.settings.onDeadLetter === 'hold';
+}

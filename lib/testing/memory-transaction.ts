@@ -1,0 +1,80 @@
+import type { PoolClient } from 'pg';
+import { TransactionRequiredError } from '../errors.js';
+import type { TransactionWork } from '../publishing/publisher.js';
+
+/** Answers the app's own `tx.query` with rows, or with nothing for none. */
+export type QueryAnswer = (
+  text: string,
+  values: readonly unknown[],
+) => readonly object[] | void | Promise<readonly object[] | void>;
+
+/** Writes take effect at once and leave an undo step, so a transaction reads its own. */
+export class MemoryTransaction {
+  open = true;
+  committed = false;
+  private readonly undo: (() => void)[] = [];
+  private readonly waiters: (() => void)[] = [];
+
+  onRollback(step: () => void): void {
+    this.undo.push(step);
+  }
+
+  ended(): Promise<void> {
+    return new Promise((resolve) => (this.open ? this.waiters.push(resolve) : resolve()));
+  }
+
+  /** Commits if `work` succeeds, and rolls back if it throws. */
+  async run<T>(work: () => Promise<T> | T): Promise<T> {
+    try {
+      const result = await work();
+      this.committed = true;
+      return result;
+    } catch (error) {
+      for (const step of this.undo.reverse()) step();
+      throw error;
+    } finally {
+      this.open = false;
+      for (const wake of this.waiters) wake();
+    }
+  }
+}
+
+/** Hands out the handles of `transaction()`, and finds the transaction behind a `tx`. */
+export class MemoryTransactions {
+  answer: QueryAnswer = () => [];
+  private readonly byHandle = new WeakMap<object, MemoryTransaction>();
+
+  constructor(private readonly currentTransaction: (() => unknown) | undefined) {}
+
+  begin<T>(work: TransactionWork<T>): Promise<T> {
+    const transaction = new MemoryTransaction();
+    const handle = { query: this.query.bind(this) };
+    this.byHandle.set(handle, transaction);
+    return transaction.run(() => work(handle as unknown as PoolClient));
+  }
+
+  /** The end of a transaction that the app made or mocked cannot be seen, so it counts as committed. */
+  async within<T>(
+    { tx, standalone }: { tx?: unknown; standalone?: boolean },
+    call: string,
+    work: (transaction: MemoryTransaction) => Promise<T> | T,
+  ): Promise<T> {
+    const handle = standalone ? {} : (tx ?? this.currentTransaction?.());
+    const known = this.byHandle.get(handle as object);
+    if (!handle || known?.open === false) {
+      const fault = handle ? 'its "tx" has ended' : 'it was given no "tx"';
+      throw new TransactionRequiredError(`${call} needs an open transaction, but ${fault}`);
+    }
+    const transaction = known ?? new MemoryTransaction();
+    return known ? work(known) : transaction.run(() => work(transaction));
+  }
+
+  private async query(
+    query: string | { text: string; values?: unknown[] },
+    values?: unknown[],
+  ): Promise<{ rows: readonly object[]; rowCount: number }> {
+    const config = typeof query === 'string' ? { text: query } : query;
+    const rows = (await this.answer(config.text, values ?? config.values ?? [])) ?? [];
+    return { rows, rowCount: rows.length };
+  }
+}

@@ -1,0 +1,54 @@
+import type { DeadLetterReason } from '../events/delivery.events.js';
+import type { MessageHeaders } from '../message.js';
+import type { EncodedMessage } from '../publishing/message-encoding.js';
+import { decodePayload } from '../publishing/payload-codec.js';
+import type { Entry } from './memory-queue.js';
+
+/** A committed message. Its payload is the JSON form, before any schema. */
+export interface PublishedMessage<T = unknown> {
+  readonly id: string;
+  readonly topic: string;
+  readonly payload: T;
+  readonly headers: MessageHeaders;
+  readonly key: string | undefined;
+  readonly correlationId: string | undefined;
+  readonly dedupeId: string | undefined;
+  /** The `delay` option, in milliseconds. */
+  readonly delayMs: number | undefined;
+  readonly at: Date | undefined;
+}
+
+/** A message that one subscription has not handled. */
+export interface UnhandledMessage<T = unknown> extends PublishedMessage<T> {
+  /** Undefined if nothing in the test's app subscribes to the topic. */
+  readonly subscription: string | undefined;
+  readonly attempts: number;
+  readonly errors: readonly { name: string; message: string; stack?: string; attempt: number }[];
+  /** Set on a dead letter. */
+  readonly reason: DeadLetterReason | undefined;
+}
+
+export function viewPublished<T>(message: EncodedMessage): PublishedMessage<T> {
+  const { id, topic, payload, headers = '{}', key, correlationId, dedupeId, delayMs, at } = message;
+  return {
+    id,
+    topic,
+    payload: decodePayload(payload) as T,
+    headers: JSON.parse(headers) as MessageHeaders,
+    key,
+    correlationId,
+    dedupeId,
+    delayMs,
+    at: at === undefined ? undefined : new Date(at),
+  };
+}
+
+export function viewUnhandled<T>(entry: Entry): UnhandledMessage<T> {
+  return {
+    ...viewPublished<T>(entry.message),
+    subscription: entry.subscription?.settings.name,
+    attempts: entry.errors.length,
+    errors: [...entry.errors],
+    reason: entry.reason,
+  };
+}

@@ -1,0 +1,97 @@
+import { type FactoryProvider, Module, type ModuleMetadata } from '@nestjs/common';
+import { DiscoveryModule, ModulesContainer } from '@nestjs/core';
+import { ChangeStream } from '../changes/change-stream.js';
+import { Consumers } from '../consumers.js';
+import { ChangeExplorer } from '../discovery/change-explorer.js';
+import { SubscriberExplorer } from '../discovery/subscriber-explorer.js';
+import { InvalidOptionsError } from '../errors.js';
+import { OutboxEvents } from '../events/outbox-events.js';
+import { OutboxHooks } from '../hooks.js';
+import { OutboxInbox } from '../inbox/outbox-inbox.js';
+import { operationExports } from '../operations/providers.js';
+import {
+  OUTBOX_SETTINGS,
+  type OutboxModuleOptions,
+  type OutboxSettings,
+  resolveModuleOptions,
+} from '../options/module-options.js';
+import { OutboxModule } from '../outbox.module.js';
+import { sharedProviders } from '../outbox.providers.js';
+import { OutboxService } from '../publishing/outbox.service.js';
+import { Publisher } from '../publishing/publisher.js';
+import type { Transactions } from '../publishing/transactions/transactions.js';
+import { MemoryOutbox } from './memory-outbox.js';
+import { unavailable } from './unavailable.js';
+
+export const TEST_OPTIONS = Symbol('nestjs-pg-outbox:test-options');
+const APP_SETTINGS = Symbol('nestjs-pg-outbox:app-settings');
+
+/** Finds the app's settings from outside the testing module, in which its own would hide them. */
+@Module({
+  providers: [
+    {
+      provide: APP_SETTINGS,
+      inject: [{ token: OUTBOX_SETTINGS, optional: true }],
+      useFactory: (settings?: OutboxSettings): OutboxSettings =>
+        settings ?? resolveModuleOptions({}),
+    },
+  ],
+  exports: [APP_SETTINGS],
+})
+class AppSettingsModule {}
+
+function chooseSettings(
+  modules: ModulesContainer,
+  app: OutboxSettings,
+  own?: OutboxModuleOptions,
+): OutboxSettings {
+  if ([...modules.values()].some(({ metatype }) => metatype === OutboxModule)) {
+    throw new InvalidOptionsError(
+      'OutboxTestingModule was imported beside the real OutboxModule. Replace that instead: ' +
+        '.overrideModule(OutboxModule).useModule(OutboxTestingModule)',
+    );
+  }
+  return own ? resolveModuleOptions(own) : app;
+}
+
+function fromMemory(
+  provide: FactoryProvider['provide'],
+  useFactory: (memory: MemoryOutbox) => unknown,
+): FactoryProvider {
+  return { provide, inject: [MemoryOutbox], useFactory };
+}
+
+export const testingMetadata: ModuleMetadata = {
+  imports: [DiscoveryModule, AppSettingsModule],
+  providers: [
+    ...sharedProviders,
+    ChangeExplorer,
+    {
+      provide: OUTBOX_SETTINGS,
+      inject: [ModulesContainer, APP_SETTINGS, { token: TEST_OPTIONS, optional: true }],
+      useFactory: chooseSettings,
+    },
+    {
+      provide: MemoryOutbox,
+      inject: [OUTBOX_SETTINGS, OutboxHooks, OutboxEvents, SubscriberExplorer, ChangeExplorer],
+      useFactory: (...parts: ConstructorParameters<typeof MemoryOutbox>): MemoryOutbox =>
+        new MemoryOutbox(...parts),
+    },
+    fromMemory(Publisher, ({ publisher }) => publisher),
+    fromMemory(ChangeStream, ({ changes }) => changes),
+    fromMemory(
+      OutboxInbox,
+      ({ inbox }) => new OutboxInbox('memory', inbox as unknown as Transactions, () => {}),
+    ),
+    ...operationExports.map(unavailable),
+  ],
+  exports: [
+    OutboxService,
+    OutboxEvents,
+    OutboxHooks,
+    Consumers,
+    OutboxInbox,
+    ChangeStream,
+    ...operationExports,
+  ],
+};

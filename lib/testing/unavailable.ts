@@ -1,0 +1,15 @@
+import type { Type, ValueProvider } from '@nestjs/common';
+import { OutboxError } from '../errors.js';
+
+const LIFECYCLE_HOOK = /^(?:on|before)(?:Module|Application)/;
+
+/** Lets an app that injects `type` start. Each method rejects until the test mocks it. */
+export function unavailable(type: Type): ValueProvider {
+  const methods = Object.getOwnPropertyNames(type.prototype)
+    .filter((name) => name !== 'constructor' && !LIFECYCLE_HOOK.test(name))
+    .map((name) => {
+      const message = `${type.name}.${name}() needs a database, and OutboxTestingModule has none: mock it`;
+      return [name, () => Promise.reject(new OutboxError(message))];
+    });
+  return { provide: type, useValue: Object.fromEntries(methods) };
+}
