@@ -1,0 +1,34 @@
+import type pg from 'pg';
+
+export interface Payload {
+  /** The message's number in its trial. */
+  readonly n: number;
+}
+
+export interface Message {
+  readonly payload: Payload;
+  readonly key?: string;
+}
+
+/** `copy` tells the subscriptions of a fan-out apart. */
+export type Handle = (payload: Payload, copy: number) => void | Promise<void>;
+
+export interface Publisher {
+  publish(tx: pg.PoolClient, message: Message): Promise<unknown>;
+  publishMany(tx: pg.PoolClient, messages: Message[]): Promise<unknown>;
+}
+
+/** A queue whose schema and subscription exist, behind the calls that the workloads need. */
+export interface Contender extends Publisher {
+  /** How many times each message is handled. Default 1. */
+  readonly copies?: number;
+  /** Selects the messages that are not yet acknowledged. */
+  readonly unfinished: string;
+  /** Resolves to the time at which, connected and with its schema checked, it began to consume. */
+  consume(handle: Handle): Promise<number>;
+  close(): Promise<void>;
+}
+
+export type Open = (url: string) => Promise<Contender>;
+
+export const TOPIC = 'bench';

@@ -1,0 +1,66 @@
+import type pg from 'pg';
+import { type Db, PgBoss } from 'pg-boss';
+import { type Contender, type Payload, TOPIC } from './contender.js';
+
+export interface BossSettings {
+  readonly workers: number;
+  readonly batchSize: number;
+  /** Whether each publish notifies. Without it an idle worker polls twice a second. */
+  readonly notify: boolean;
+  readonly policy?: 'key_strict_fifo';
+}
+
+const inside = (tx: pg.PoolClient): Db => ({
+  executeSql: (text, values) => tx.query(text, values),
+});
+
+/** A key's jobs run by creation time and then by id, and those of one transaction share the time. */
+const ascendingId = (n: number): string =>
+  `00000000-0000-4000-8000-${n.toString(16).padStart(12, '0')}`;
+
+export async function openBoss(url: string, settings: BossSettings): Promise<Contender> {
+  const { workers, batchSize, notify, policy = 'standard' } = settings;
+  const boss = new PgBoss({
+    connectionString: url,
+    max: Math.max(10, workers + 2),
+    useListenNotify: notify,
+    schedule: false,
+    supervise: false,
+  });
+  boss.on('error', (error) => console.error(error));
+  await boss.start();
+  await boss.createQueue(TOPIC, { notify, policy });
+
+  return {
+    // It keeps completed jobs, and deleting them later is left off its clock.
+    unfinished: `select from pgboss.job where state <> 'completed'`,
+    publish: (tx, { payload }) => boss.send(TOPIC, payload, { db: inside(tx) }),
+    publishMany: (tx, messages) =>
+      boss.insert(
+        TOPIC,
+        messages.map(({ payload, key }) => ({
+          data: payload,
+          ...(key !== undefined && { singletonKey: key, id: ascendingId(payload.n) }),
+        })),
+        { db: inside(tx) },
+      ),
+    async consume(handle) {
+      const options = {
+        batchSize,
+        burstWhenBatchFull: true,
+        pollingIntervalSeconds: 0.5,
+        notifyPollingIntervalSeconds: 0.5,
+      };
+      const startedAt = performance.now();
+      for (let worker = 0; worker < workers; worker++) {
+        const id: string = await boss.work<Payload>(TOPIC, options, async (jobs) => {
+          for (const job of jobs) await handle(job.data, 0);
+          // Otherwise it sleeps after a batch that is not full, as most are when keys are few.
+          if (policy !== 'standard') boss.notifyWorker(id);
+        });
+      }
+      return startedAt;
+    },
+    close: () => boss.stop(),
+  };
+}

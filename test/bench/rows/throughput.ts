@@ -1,0 +1,114 @@
+import type { GraphileSettings } from '../contenders/graphile-worker.js';
+import type { BossSettings } from '../contenders/pg-boss.js';
+import { BEST_PEER, type Row } from '../row.js';
+import { drain, type DrainOptions } from '../workloads/drain.js';
+import { latency } from '../workloads/latency.js';
+import { bareInsert, publish, publishMany } from '../workloads/publish.js';
+import { boss, graphile, ours, rateLine, timeLine, type Workload } from './entrants.js';
+
+export const draining =
+  (options: DrainOptions): Workload =>
+  (trial, open) =>
+    drain(trial, open, options);
+
+export const sampling =
+  (samples: number): Workload =>
+  (trial, open) =>
+    latency(trial, open, samples);
+
+export const GRAPHILE_BULK: GraphileSettings = { concurrency: 24, localQueue: 500, batchDelay: 0 };
+export const GRAPHILE_PROMPT: GraphileSettings = { concurrency: 1, localQueue: -1, batchDelay: -1 };
+export const BOSS_BULK: BossSettings = { workers: 2, batchSize: 5000, notify: false };
+export const BOSS_PROMPT: BossSettings = { workers: 1, batchSize: 1, notify: true };
+
+const BACKLOG = draining({ count: 100_000 });
+const LONG_BACKLOG = draining({ count: 1_000_000, memory: true });
+
+export const throughputRows: Row[] = [
+  {
+    name: 'drain',
+    entrants: [
+      ours(BACKLOG),
+      ...graphile(BACKLOG, [
+        GRAPHILE_BULK,
+        { ...GRAPHILE_BULK, localQueue: 2000 },
+        { ...GRAPHILE_BULK, localQueue: 2000, batchDelay: 50 },
+      ]),
+      ...boss(BACKLOG, [
+        BOSS_BULK,
+        { ...BOSS_BULK, batchSize: 1000 },
+        { ...BOSS_BULK, workers: 4, batchSize: 2000 },
+      ]),
+    ],
+    lines: [rateLine('Drain 100,000 messages', { against: BEST_PEER, atLeast: 2.5 })],
+  },
+  {
+    name: 'drain-million',
+    rounds: 1,
+    entrants: [
+      ours(LONG_BACKLOG),
+      ...graphile(draining({ count: 1_000_000 }), [GRAPHILE_BULK]),
+      ...boss(draining({ count: 250_000 }), [BOSS_BULK], '250,000 messages'),
+    ],
+    lines: [
+      rateLine('Drain 1,000,000 messages', { against: BEST_PEER, atLeast: 2.5 }),
+      {
+        title: 'Growth of live memory in that drain',
+        figure: 'growth',
+        unit: 'MB',
+        targets: [{ atMost: 10 }],
+      },
+      { title: 'Peak resident memory in that drain', figure: 'peak', unit: 'MB' },
+    ],
+  },
+  {
+    name: 'publish',
+    entrants: [
+      ours(publish),
+      ...graphile(publish, [
+        GRAPHILE_BULK,
+        { ...GRAPHILE_BULK, batchDelay: 250 },
+        { ...GRAPHILE_BULK, batchDelay: 250, refetchDelay: 100 },
+      ]),
+      ...boss(publish, [
+        { ...BOSS_BULK, workers: 1 },
+        { ...BOSS_BULK, workers: 1, notify: true },
+      ]),
+      { label: 'a bare INSERT', run: bareInsert },
+    ],
+    lines: [
+      rateLine(
+        'Publish in transactions from 16 connections, with a live subscriber',
+        { against: BEST_PEER, atLeast: 3 },
+        { against: 'a bare INSERT', atLeast: 0.75 },
+      ),
+    ],
+  },
+  {
+    name: 'publishMany',
+    entrants: [
+      ours(publishMany),
+      ...graphile(publishMany, [GRAPHILE_BULK]),
+      ...boss(publishMany, [BOSS_BULK]),
+    ],
+    lines: [rateLine('Publish 1,000 at a time', { against: BEST_PEER, atLeast: 2 })],
+  },
+  {
+    name: 'latency',
+    entrants: [
+      ours(sampling(100)),
+      ...graphile(sampling(100), [
+        GRAPHILE_PROMPT,
+        { ...GRAPHILE_PROMPT, concurrency: 4 },
+        GRAPHILE_BULK,
+      ]),
+      ...boss(sampling(100), [BOSS_PROMPT, { ...BOSS_PROMPT, batchSize: 100 }]),
+    ],
+    lines: ['median', 'p99'].map((figure) =>
+      timeLine(`Idle latency from publish to handler, ${figure}`, figure, {
+        against: BEST_PEER,
+        atLeast: 1.3,
+      }),
+    ),
+  },
+];
