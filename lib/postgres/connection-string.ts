@@ -5,6 +5,7 @@ import { InvalidOptionsError } from '../errors.js';
 export type Keywords = ReadonlyMap<string, string>;
 
 const SCHEME = /^(?:jdbc:)?(?:postgres(?:ql)?|pg)(?:\+\w+)?:\/\//i;
+const MAY_HOLD_AT_SIGN = /^(user|password|host|options|application_name|ssl\w+)$/i;
 const ESCAPING_HINT = 'in a password, write "/" as %2F, "?" as %3F and "@" as %40';
 
 /** No part of the input is ever quoted: in a malformed string, any part may be the password. */
@@ -62,6 +63,10 @@ function parameter(entry: string): Pair {
     throw invalidConnection(`each parameter must look like name=value; ${ESCAPING_HINT}`);
   }
   const [keyword, value] = splitOnce(entry, '=');
+  // Anywhere else it probably ends a password, whose beginning has been read as the host.
+  if (value.includes('@') && !MAY_HOLD_AT_SIGN.test(keyword)) {
+    throw invalidConnection(`"@" comes after "?"; ${ESCAPING_HINT}`);
+  }
   // libpq keeps a "+", which a password needs. URL builders write the spaces of `options` that way.
   return [keyword, unescape(keyword === 'options' ? value.replaceAll('+', ' ') : value)];
 }

@@ -111,8 +111,7 @@ export class Database {
   /** Destroys every connection with no round trip. Calls in flight fail. */
   async close(): Promise<void> {
     this.#tracker.close();
-    // Not awaited: the pool ends only when the app's work returns its dead clients.
-    if (!this.#pool.ending) void this.#pool.end();
+    // Every connection, the pool's too, ends with the tracker. Sockets close in the next turn.
     await new Promise(setImmediate);
   }
 

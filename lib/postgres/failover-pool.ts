@@ -2,7 +2,7 @@ import pg from 'pg';
 import { firstValueFrom, Observable } from 'rxjs';
 import type { PrimaryEvent } from '../events/primary.events.js';
 import { resolveHosts } from './hosts.js';
-import { PrimaryClient } from './primary-client.js';
+import { isConnectError, PrimaryClient } from './primary-client.js';
 import { persist } from './primary-connection.js';
 import { PrimaryTracker } from './primary-tracker.js';
 
@@ -58,7 +58,7 @@ export class PrimaryPool extends pg.Pool {
         else subscriber.next(client);
       });
     });
-    return firstValueFrom(persist(this.#tracker, this.#waitMs, () => attempt));
+    return firstValueFrom(persist(this.#tracker, this.#waitMs, () => attempt, isConnectError));
   }
 }
 

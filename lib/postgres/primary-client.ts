@@ -11,6 +11,13 @@ import { READ_ONLY_TRANSACTION } from './sql-state.js';
 
 type Connected = (error: Error | null, client?: pg.Client) => void;
 
+const connectErrors = new WeakSet<Error>();
+
+/** Tells a failure to connect from the errors of the app's own pool hooks. */
+export function isConnectError(error: Error): boolean {
+  return connectErrors.has(error);
+}
+
 /** A pg client for the app's own statements. It lives only as long as its server is the primary. */
 export class PrimaryClient extends pg.Client {
   /** Why the connection broke. pg tells only the statements that were running at the time. */
@@ -29,6 +36,7 @@ export class PrimaryClient extends pg.Client {
     });
     // A checked-out client has no other listener, and an unheard error would end the process.
     this.on('error', (error) => (this.failure ??= error));
+    this.connection.on('error', () => undefined);
     this.connection.on('errorMessage', ({ code }: pg.DatabaseError) => {
       if (code === READ_ONLY_TRANSACTION) tracker.suspect();
     });
@@ -72,7 +80,9 @@ export class PrimaryClient extends pg.Client {
         },
         error: (error: Error) => {
           abortClient(this, error);
-          if (!established) process.nextTick(callback, error);
+          if (established) return;
+          connectErrors.add(error);
+          process.nextTick(callback, error);
         },
       });
   }

@@ -44,10 +44,14 @@ export function whenPrimary(tracker: PrimaryTracker): Observable<Server> {
 /** Fails the source when the primary becomes another server, or the tracker is closed. */
 export function untilPrimaryChanges<T>(tracker: PrimaryTracker): MonoTypeOperatorFunction<T> {
   const changed$ = tracker.changed$.pipe(mergeMap(() => throwError(primaryChanged)));
-  return takeUntil(merge(changed$, tracker.current$.pipe(ignoreElements())));
+  return takeUntil(merge(changed$, failOnClose(tracker)));
 }
 
-export function primaryChanged(): StaleWriterError {
+function failOnClose(tracker: PrimaryTracker): Observable<never> {
+  return tracker.current$.pipe(ignoreElements());
+}
+
+function primaryChanged(): StaleWriterError {
   return new StaleWriterError('The primary has changed, so this connection was closed');
 }
 
@@ -74,17 +78,19 @@ export function persist<T>(
   tracker: PrimaryTracker,
   timeoutMs: number,
   attempt: (server: Server) => Observable<T>,
+  retryable: (error: Error) => boolean = () => true,
 ): Observable<T> {
   return defer(() => {
     let connected = false;
     let lastError: Error | undefined;
     return defer(() => whenPrimary(tracker)).pipe(
       switchMap(attempt),
+      takeUntil(failOnClose(tracker)),
       tap(() => (connected = true)),
       retry({
         delay: (error: Error) => {
-          if (connected || tracker.closed || !isOutage(error) || isLoginRefusal(error.cause))
-            throw error;
+          if (connected || tracker.closed || !isOutage(error) || !retryable(error)) throw error;
+          if (isLoginRefusal(error.cause)) throw error;
           lastError = error;
           tracker.suspect();
           return timer(error instanceof StaleWriterError ? 0 : RETRY_MS);

@@ -6,6 +6,8 @@ import { connectToPrimary } from './primary-connection.js';
 import type { PrimaryTracker } from './primary-tracker.js';
 
 const SIZE = 4;
+/** How long the connections that are open must do after the server has refused another. */
+const REFUSED_MS = 1000;
 
 interface Slot {
   readonly generation: number;
@@ -24,6 +26,7 @@ interface Borrower {
 export class SharedConnections {
   private readonly slots = new Set<Slot>();
   private readonly waiting = new Set<Borrower>();
+  private refusedAt = -Infinity;
 
   constructor(private readonly tracker: PrimaryTracker) {
     tracker.generation$.subscribe(() => {
@@ -85,6 +88,7 @@ export class SharedConnections {
         borrower.begin(slot, slot.connection);
       }
     }
+    if (this.slots.size > 0 && performance.now() < this.refusedAt + REFUSED_MS) return;
     while (opening++ < this.waiting.size && this.slots.size < SIZE) this.open();
   }
 
@@ -99,6 +103,7 @@ export class SharedConnections {
       error: (error: unknown): void => {
         this.discard(slot);
         if (slot.connection) return this.dispatch();
+        this.refusedAt = performance.now();
         // A server that is short of connections can still serve everyone on those that are open.
         if (this.slots.size === 0) for (const borrower of [...this.waiting]) borrower.fail(error);
       },
