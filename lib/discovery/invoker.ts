@@ -11,21 +11,15 @@ import {
   INTERCEPTORS_METADATA,
   PIPES_METADATA,
 } from '@nestjs/common/constants.js';
-import { type ContextId, ContextIdFactory, type ModuleRef } from '@nestjs/core';
-import { REQUEST_CONTEXT_ID } from '@nestjs/core/router/request/request-constants.js';
+import type { ContextId } from '@nestjs/core';
 import { isObservable, lastValueFrom } from 'rxjs';
 import type { SubscriberDefinition } from '../handling/subscriber-definition.js';
 import { enhancerSource } from './enhancer-sources.js';
 import { createExecutionContext } from './execution-context.js';
 import { handlerParameters, type Pipe } from './handler-parameters.js';
 import { intercept } from './interceptor-chain.js';
-import {
-  isScoped,
-  moduleRefOf,
-  type Source,
-  sourceOf,
-  type SubscriberHost,
-} from './subscriber-host.js';
+import { contextOpener } from './request-context.js';
+import { isScoped, type Source, sourceOf, type SubscriberHost } from './subscriber-host.js';
 import type { SubscriberMethod } from './subscriber-metadata.js';
 
 type Handlers = Record<string | symbol, (...args: unknown[]) => unknown>;
@@ -43,8 +37,11 @@ export function createInvoker(
   const handler = decoratedFunction(host, method);
   const declared = <T>(key: string): T[] =>
     [host.type, handler].flatMap((target) => Reflect.getMetadata(key, target) ?? []);
-  const sources = <T extends object>(enhancers: readonly (T | Type<T>)[]): Source<T>[] =>
-    enhancers.map((enhancer) => enhancerSource(enhancer, host.module));
+  const used: unknown[] = [];
+  const sources = <T extends object>(enhancers: readonly (T | Type<T>)[]): Source<T>[] => {
+    used.push(...enhancers);
+    return enhancers.map((enhancer) => enhancerSource(enhancer, host.module));
+  };
 
   const guards = sources<CanActivate>(declared(GUARDS_METADATA));
   const interceptors = sources<NestInterceptor>(declared(INTERCEPTORS_METADATA));
@@ -57,11 +54,11 @@ export function createInvoker(
   }
 
   const target = sourceOf<Handlers>(host.wrapper, host.module);
-  const moduleRef = moduleRefOf(host.module);
+  const openContext = contextOpener(host, used);
   return async (payload, message) => {
     let contextId: ContextId | undefined;
     const get = <T>(source: Source<T>): T | Promise<T> =>
-      source.scoped ? source.get((contextId ??= openContext(moduleRef, message))) : source.get();
+      source.scoped ? source.get((contextId ??= openContext(message))) : source.get();
     const instance = await get(target);
     const context = createExecutionContext(host.type, handler, [payload, message]);
     const handle = async (): Promise<unknown> => {
@@ -86,14 +83,6 @@ export function createInvoker(
 function decoratedFunction(host: SubscriberHost, { name, declaredBy }: SubscriberMethod): Function {
   const override = (host.shape as Handlers)[name]!;
   return Reflect.getMetadataKeys(override).length > 0 ? override : (declaredBy as Handlers)[name]!;
-}
-
-/** A fresh context with the message as its REQUEST, which `ContextIdFactory.getByRequest` finds again. */
-function openContext(moduleRef: ModuleRef, message: object): ContextId {
-  const contextId = ContextIdFactory.create();
-  Reflect.defineProperty(message, REQUEST_CONTEXT_ID, { value: contextId, configurable: true });
-  moduleRef.registerRequestByContextId(message, contextId);
-  return contextId;
 }
 
 async function pass(guard: CanActivate, context: ExecutionContext): Promise<void> {

@@ -40,18 +40,13 @@ const APP_SETTINGS = Symbol('nestjs-pg-outbox:app-settings');
 })
 class AppSettingsModule {}
 
-function chooseSettings(
-  modules: ModulesContainer,
-  app: OutboxSettings,
-  own?: OutboxModuleOptions,
-): OutboxSettings {
-  if ([...modules.values()].some(({ metatype }) => metatype === OutboxModule)) {
-    throw new InvalidOptionsError(
-      'OutboxTestingModule was imported beside the real OutboxModule. Replace that instead: ' +
-        '.overrideModule(OutboxModule).useModule(OutboxTestingModule)',
-    );
-  }
-  return own ? resolveModuleOptions(own) : app;
+/** Beside the real module, some of the app would publish to a database and the rest to memory. */
+function refuseRealModule(modules: ModulesContainer): void {
+  if (![...modules.values()].some(({ metatype }) => metatype === OutboxModule)) return;
+  throw new InvalidOptionsError(
+    'OutboxTestingModule was imported beside the real OutboxModule. Replace that instead: ' +
+      '.overrideModule(OutboxModule).useModule(OutboxTestingModule)',
+  );
 }
 
 function fromMemory(
@@ -64,12 +59,14 @@ function fromMemory(
 export const testingMetadata: ModuleMetadata = {
   imports: [DiscoveryModule, AppSettingsModule],
   providers: [
+    { provide: Symbol('alone'), inject: [ModulesContainer], useFactory: refuseRealModule },
     ...sharedProviders,
     ChangeExplorer,
     {
       provide: OUTBOX_SETTINGS,
-      inject: [ModulesContainer, APP_SETTINGS, { token: TEST_OPTIONS, optional: true }],
-      useFactory: chooseSettings,
+      inject: [APP_SETTINGS, { token: TEST_OPTIONS, optional: true }],
+      useFactory: (app: OutboxSettings, own?: OutboxModuleOptions): OutboxSettings =>
+        own ? resolveModuleOptions(own) : app,
     },
     {
       provide: MemoryOutbox,

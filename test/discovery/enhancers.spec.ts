@@ -121,6 +121,29 @@ describe('enhancers', () => {
     },
   );
 
+  it("that are scoped, of the whole app or of a controller's routes, are not even built", async () => {
+    @Injectable({ scope: Scope.REQUEST })
+    class SessionGuard {
+      constructor() {
+        throw new Error('No session cookie');
+      }
+
+      canActivate() {}
+    }
+    @Controller()
+    class Subscriber extends subscriberWith(SetMetadata('any', true)) {
+      @UseGuards(SessionGuard)
+      route() {}
+    }
+    const app = await start({
+      controllers: [Subscriber],
+      providers: [{ provide: APP_GUARD, useClass: SessionGuard, scope: Scope.REQUEST }],
+    });
+    await app.publish('job', 'x');
+    await app.handled(1);
+    expect(trace).toEqual(['x']);
+  });
+
   it("fail the attempt when the handler's Observable fails", async () => {
     const fail = () => throwError(() => new Error('Broken stream'));
     const app = await start({ providers: [subscriberWith(UseGuards(tracer('own')), fail)] });
@@ -145,6 +168,19 @@ describe('a guard', () => {
     expect(letter).toMatchObject({ reason: 'exhausted', attempts: 2 });
     expect(JSON.stringify(letter.errors)).toContain('Bouncer refused the message');
     expect(trace).toEqual([]);
+  });
+
+  it('can enter an AsyncLocalStorage for the handler', async () => {
+    const storage = new AsyncLocalStorage<string>();
+    const canActivate = () => {
+      storage.enterWith('t1');
+      return true;
+    };
+    const handle = () => trace.push(storage.getStore());
+    const app = await start({ providers: [subscriberWith(UseGuards({ canActivate }), handle)] });
+    await app.publish('job', 1);
+    await app.handled(1);
+    expect(trace).toEqual([1, 't1']);
   });
 
   it('can reject the message', async () => {

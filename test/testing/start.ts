@@ -8,13 +8,11 @@ import {
   type OutboxSubscriberOptions,
 } from '../../lib/index.js';
 import { OutboxTestingModule } from '../../lib/testing/index.js';
-import { onCleanup } from '../support/cleanup.js';
 
 export async function start(providers: Provider[] = [], options?: OutboxModuleOptions) {
   const imports = [OutboxTestingModule.forRoot(options)];
   const module = await Test.createTestingModule({ imports, providers }).compile();
   module.useLogger(false);
-  onCleanup(() => module.close());
   const outbox = module.get(OutboxService);
   const publish: OutboxService['publish'] = (topic, payload, given) =>
     outbox.publish(topic, payload, { standalone: true, ...given });
