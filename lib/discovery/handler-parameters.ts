@@ -10,7 +10,7 @@ export interface HandlerParameter {
   readonly index: number;
   readonly metadata: ArgumentMetadata;
   readonly pipes: readonly Pipe[];
-  extract(context: ExecutionContext): unknown;
+  readonly extract: (context: ExecutionContext) => unknown;
 }
 
 /** What Nest's parameter decorators store, under the key `<kind>:<index>`. */

@@ -1,6 +1,19 @@
 import { AsyncResource } from 'node:async_hooks';
 import type { ExecutionContext, NestInterceptor } from '@nestjs/common';
-import { defer, from, isObservable, lastValueFrom, mergeMap, Observable, of } from 'rxjs';
+import {
+  defer,
+  from,
+  isObservable,
+  lastValueFrom,
+  map,
+  mergeMap,
+  NEVER,
+  Observable,
+  of,
+  takeUntil,
+} from 'rxjs';
+import { untilSettled } from '../handling/until-settled.js';
+import type { OutboxMessage } from '../message.js';
 
 /**
  * Runs `handle` inside the interceptors, the first outermost. An interceptor can give up on the
@@ -21,13 +34,20 @@ export async function intercept(
       }
       const run = handle();
       runs.push(run);
-      return from(run);
+      return from(run).pipe(map((result) => untilAborted(result, context)));
     }).pipe(mergeMap((result) => (isObservable(result) ? result : of(result))));
   try {
     return await lastValueFrom(level(0), { defaultValue: undefined });
   } finally {
     await Promise.allSettled(runs);
   }
+}
+
+/** A handler's Observable ends with the message's signal, as it does with no interceptor. */
+function untilAborted(result: unknown, context: ExecutionContext): unknown {
+  if (!isObservable(result)) return result;
+  const [message] = [context.getArgByIndex<OutboxMessage | OutboxMessage[]>(1)].flat();
+  return result.pipe(takeUntil(untilSettled(NEVER, message!) as Promise<never>));
 }
 
 /** Lets `storage.run(store, () => next.handle())` reach the handler, though it is subscribed later. */

@@ -31,12 +31,16 @@ type Handlers = Record<string | symbol, (...args: unknown[]) => unknown>;
 export function createInvoker(
   owner: string,
   host: SubscriberHost,
-  method: SubscriberMethod,
+  { name, declaredBy }: SubscriberMethod,
 ): SubscriberDefinition['invoke'] {
-  const { name } = method;
-  const handler = decoratedFunction(host, method);
-  const declared = <T>(key: string): T[] =>
-    [host.type, handler].flatMap((target) => Reflect.getMetadata(key, target) ?? []);
+  // An override inherits the subscription, so it also inherits the enhancers that it does not replace.
+  const override = (host.shape as Handlers)[name]!;
+  const original = (declaredBy as Handlers)[name]!;
+  const handler = Reflect.getMetadataKeys(override).length > 0 ? override : original;
+  const declared = <T>(key: string): T[] => [
+    ...(Reflect.getMetadata(key, host.type) ?? []),
+    ...(Reflect.getMetadata(key, override) ?? Reflect.getMetadata(key, original) ?? []),
+  ];
   const used: unknown[] = [];
   const sources = <T extends object>(enhancers: readonly (T | Type<T>)[]): Source<T>[] => {
     used.push(...enhancers);
@@ -65,8 +69,10 @@ export function createInvoker(
       const args = [...context.getArgs<unknown[]>()];
       for (const { index, extract, pipes, metadata } of parameters) {
         args[index] = await extract(context);
-        for (const pipe of pipes)
-          args[index] = await (await get(pipe)).transform(args[index], metadata);
+        for (const source of pipes) {
+          const pipe = await get(source);
+          args[index] = await pipe.transform(args[index], metadata);
+        }
       }
       return instance[name]!(...args);
     };
@@ -79,15 +85,11 @@ export function createInvoker(
   };
 }
 
-/** An override with no decorators inherits the subscription, so it inherits the guards as well. */
-function decoratedFunction(host: SubscriberHost, { name, declaredBy }: SubscriberMethod): Function {
-  const override = (host.shape as Handlers)[name]!;
-  return Reflect.getMetadataKeys(override).length > 0 ? override : (declaredBy as Handlers)[name]!;
-}
-
 async function pass(guard: CanActivate, context: ExecutionContext): Promise<void> {
   const verdict = await guard.canActivate(context);
-  if (isObservable(verdict) ? await lastValueFrom(verdict, { defaultValue: false }) : verdict)
-    return;
-  throw new ForbiddenException(`Forbidden: ${guard.constructor.name} refused the message`);
+  const allowed = isObservable(verdict)
+    ? await lastValueFrom(verdict, { defaultValue: false })
+    : verdict;
+  if (!allowed)
+    throw new ForbiddenException(`Forbidden: ${guard.constructor.name} refused the message`);
 }

@@ -8,6 +8,7 @@ import { InvalidOptionsError } from '../errors.js';
 import { OutboxEvents } from '../events/outbox-events.js';
 import { OutboxHooks } from '../hooks.js';
 import { OutboxInbox } from '../inbox/outbox-inbox.js';
+import { EventLogger } from '../operations/logging/event-logger.js';
 import { operationExports } from '../operations/providers.js';
 import {
   OUTBOX_SETTINGS,
@@ -17,6 +18,7 @@ import {
 } from '../options/module-options.js';
 import { OutboxModule } from '../outbox.module.js';
 import { sharedProviders } from '../outbox.providers.js';
+import { Database } from '../postgres/database.js';
 import { OutboxService } from '../publishing/outbox.service.js';
 import { Publisher } from '../publishing/publisher.js';
 import type { Transactions } from '../publishing/transactions/transactions.js';
@@ -56,6 +58,9 @@ function fromMemory(
   return { provide, inject: [MemoryOutbox], useFactory };
 }
 
+/** The app, or the telemetry and dashboard modules, may inject these. */
+const needingDatabase = [Database, ...operationExports];
+
 export const testingMetadata: ModuleMetadata = {
   imports: [DiscoveryModule, AppSettingsModule],
   providers: [
@@ -80,7 +85,12 @@ export const testingMetadata: ModuleMetadata = {
       OutboxInbox,
       ({ inbox }) => new OutboxInbox('memory', inbox as unknown as Transactions, () => {}),
     ),
-    ...operationExports.map(unavailable),
+    {
+      provide: EventLogger,
+      inject: [OutboxEvents],
+      useFactory: (events: OutboxEvents): EventLogger => new EventLogger(events),
+    },
+    ...needingDatabase.map(unavailable),
   ],
   exports: [
     OutboxService,
@@ -89,6 +99,6 @@ export const testingMetadata: ModuleMetadata = {
     Consumers,
     OutboxInbox,
     ChangeStream,
-    ...operationExports,
+    ...needingDatabase,
   ],
 };

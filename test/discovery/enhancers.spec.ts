@@ -20,7 +20,7 @@ import {
   UsePipes,
 } from '@nestjs/common';
 import { APP_FILTER, APP_GUARD, APP_INTERCEPTOR, APP_PIPE, Reflector, REQUEST } from '@nestjs/core';
-import { EMPTY, of, Subject, takeUntil, tap, throwError, timer } from 'rxjs';
+import { EMPTY, finalize, NEVER, of, Subject, takeUntil, tap, throwError, timer } from 'rxjs';
 import { type OutboxMessage, OutboxSubscriber, RejectMessage } from '../../lib/index.js';
 import { until } from '../support/index.js';
 import { start } from './start.js';
@@ -183,6 +183,19 @@ describe('a guard', () => {
     expect(trace).toEqual([1, 't1']);
   });
 
+  it('stays on an override that has other decorators', async () => {
+    class Derived extends subscriberWith(UseGuards(tracer('parent'))) {
+      @UsePipes(tracer('child'))
+      override handle(payload: unknown) {
+        return super.handle(payload);
+      }
+    }
+    const app = await start({ providers: [Derived] });
+    await app.publish('job', 'x');
+    await app.handled(1);
+    expect(trace).toEqual(['parent guard', 'x+child']);
+  });
+
   it('can reject the message', async () => {
     const canActivate = () => Promise.reject(new RejectMessage('Unknown tenant'));
     const app = await start({ providers: [subscriberWith(UseGuards({ canActivate }))] });
@@ -277,6 +290,17 @@ describe('an interceptor', () => {
     await app.publish('job', 1);
     await app.handled(1);
     expect(trace).toEqual([1, 't1']);
+  });
+
+  it("does not keep a handler's Observable running past the timeout", async () => {
+    const handle = () => NEVER.pipe(finalize(() => trace.push('unsubscribed')));
+    const app = await start({
+      providers: [subscriberWith(UseInterceptors(tracer('own')), handle)],
+      options: { timeout: 200, retry: false },
+    });
+    await app.publish('job', 1);
+    await app.deadLetter();
+    expect(trace).toEqual(['own before', 1, 'unsubscribed']);
   });
 
   it('that skips the handler acknowledges the message', async () => {

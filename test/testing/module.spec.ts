@@ -10,6 +10,7 @@ import {
   OutboxService,
   OutboxSubscriber,
 } from '../../lib/index.js';
+import { OutboxTelemetryModule } from '../../lib/operations/telemetry/index.js';
 import { OutboxTestingModule } from '../../lib/testing/index.js';
 import { onCleanup } from '../support/cleanup.js';
 import { start, subscriber } from './start.js';
@@ -41,7 +42,13 @@ class Orders {
 class OrdersModule {}
 
 // No connection is given, as when DATABASE_URL is unset in a unit test.
-@Module({ imports: [OutboxModule.forRoot({ headers: () => ({ from: 'app' }) }), OrdersModule] })
+@Module({
+  imports: [
+    OutboxModule.forRoot({ headers: () => ({ from: 'app' }) }),
+    OutboxTelemetryModule,
+    OrdersModule,
+  ],
+})
 class AppModule {}
 
 const wholeApp = () => Test.createTestingModule({ imports: [AppModule] });
@@ -86,6 +93,18 @@ describe('OutboxTestingModule', () => {
     await expect(start([], { concurrency: 0 })).rejects.toThrow('"concurrency" must be');
     const { module } = await start([subscriber({ name: 'wrong', lease: 'long' }, () => {})]);
     await expect(module.init()).rejects.toThrow('(subscription "wrong"): option "lease"');
+  });
+
+  it("logs a handler's failure, so that a test does not fail in silence", async () => {
+    const { module, publish, testing } = await start([
+      subscriber({ name: 'broken', retry: false }, () => Promise.reject(new Error('Missing mock'))),
+    ]);
+    const lines: unknown[] = [];
+    const log = (...parts: unknown[]) => lines.push(...parts);
+    module.useLogger({ log, warn: log, error: log });
+    await publish('job', 1);
+    await testing.flush();
+    expect(lines.join()).toMatch(/dead letter of subscription "broken"/);
   });
 
   it('has an OutboxAdmin that says it must be mocked', async () => {
