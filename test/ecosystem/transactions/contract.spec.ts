@@ -1,0 +1,210 @@
+import { OutboxInbox, type OutboxMessage, TransactionRequiredError } from '../../../lib/index.js';
+import {
+  createDatabase,
+  onCleanup,
+  startApp,
+  type TestApp,
+  type TestDatabase,
+  until,
+} from '../../support/index.js';
+import { type Connect, libraries, type Library, variants } from '../libraries/index.js';
+import { subscriber } from '../subscriber.js';
+
+const AWKWARD = [
+  '?',
+  '\\?',
+  '??',
+  '$1',
+  '$$',
+  '$&',
+  ':name',
+  '::text',
+  "it's",
+  '"',
+  '\\',
+  "\\'; --",
+  '\0',
+  '\ud83d',
+  '%s',
+  '${x}',
+];
+
+let db: TestDatabase;
+let app: TestApp;
+let received: { payload: unknown; message: OutboxMessage }[];
+let onEffect: (message: OutboxMessage) => Promise<void>;
+
+const rows = async () => (await db.query('select id from orders order by id')).map((row) => row.id);
+const publish = (tx: unknown, payload: unknown) => app.outbox.publish('order', payload, { tx });
+
+/** Everything that was committed, once it has all been handled. */
+async function delivered() {
+  await until(async () => (await app.admin.pending({ topic: 'order' })).length === 0);
+  return received.map(({ payload }) => payload);
+}
+
+beforeAll(async () => {
+  db = await createDatabase();
+  await db.query('create table orders (id text)');
+  app = await startApp({
+    url: db.url,
+    providers: [
+      subscriber('order', (payload, message) => void received.push({ payload, message })),
+      subscriber('effect', (_payload, message) => onEffect(message), { retry: { delay: 1 } }),
+    ],
+  });
+});
+
+beforeEach(async () => {
+  received = [];
+  await db.query('delete from orders');
+});
+
+describe.each(Object.entries<Connect>({ ...libraries, ...variants }))(
+  'the outbox in a transaction of %s',
+  (name, connect) => {
+    let library: Library;
+    const abandon = (work: (tx: unknown) => Promise<unknown>) => async (tx: unknown) => {
+      await work(tx);
+      throw new Error('abandoned');
+    };
+    const placeOrder = async (tx: unknown, id: string) => {
+      await library.execute(tx, `insert into orders values ('${id}')`);
+      return publish(tx, id);
+    };
+
+    beforeAll(async () => {
+      library = await connect(db.url, { max: 2 });
+      onCleanup(() => library.close());
+    });
+
+    it('delivers on commit, and not before', async () => {
+      const id = await library.transaction(async (tx) => {
+        const published = await placeOrder(tx, 'a');
+        expect(await delivered()).toEqual([]);
+        return published;
+      });
+
+      expect(await delivered()).toEqual(['a']);
+      expect(received[0]!.message.id).toBe(id);
+      expect(await rows()).toEqual(['a']);
+    });
+
+    it('delivers nothing on rollback', async () => {
+      await expect(library.transaction(abandon((tx) => placeOrder(tx, 'a')))).rejects.toThrow(
+        'abandoned',
+      );
+
+      expect(await delivered()).toEqual([]);
+      expect(await rows()).toEqual([]);
+    });
+
+    it('follows savepoints', async () => {
+      await library.transaction(async (tx) => {
+        await placeOrder(tx, 'a');
+        await expect(
+          library.savepoint(
+            tx,
+            abandon((inner) => placeOrder(inner, 'undone')),
+          ),
+        ).rejects.toThrow('abandoned');
+        await library.savepoint(tx, (inner) => placeOrder(inner, 'b'));
+        await placeOrder(tx, 'c');
+      });
+
+      expect(await delivered()).toHaveLength(3);
+      expect(new Set(await delivered())).toEqual(new Set(['a', 'b', 'c']));
+      expect(await rows()).toEqual(['a', 'b', 'c']);
+    });
+
+    it('cancels only if the transaction commits', async () => {
+      const later = { delay: '1h', dedupeId: name };
+      const cancel = (tx: unknown) => app.outbox.cancel('order', name, { tx });
+      await library.transaction(async (tx) => {
+        expect(await app.outbox.publish('order', 1, { tx, ...later })).toEqual(expect.any(String));
+        expect(await app.outbox.publish('order', 2, { tx, ...later })).toBeNull();
+      });
+
+      await expect(library.transaction(abandon(cancel))).rejects.toThrow('abandoned');
+      expect(await library.transaction(cancel)).toBe(true);
+      expect(await library.transaction(cancel)).toBe(false);
+      expect(await delivered()).toEqual([]);
+    });
+
+    it('completes a message together with its effect', async () => {
+      const attempts: number[] = [];
+      let finished = false;
+      onEffect = async (message) => {
+        attempts.push(message.attempt);
+        const apply = async (tx: unknown) => {
+          await library.execute(tx, `insert into orders values ('attempt ${message.attempt}')`);
+          await message.complete(tx);
+        };
+        await library.transaction(message.attempt === 1 ? abandon(apply) : apply);
+        finished = true;
+        throw new Error('too late to matter');
+      };
+
+      await app.outbox.publish('effect', null, { standalone: true });
+      await until(
+        async () => finished && (await app.admin.pending({ topic: 'effect' })).length === 0,
+      );
+
+      expect(attempts).toEqual([1, 2]);
+      expect(await rows()).toEqual(['attempt 2']);
+    });
+
+    it('records in the inbox only if the transaction commits', async () => {
+      const record = (tx: unknown) => app.get(OutboxInbox).record(name, 'id', { tx });
+
+      await expect(library.transaction(abandon(record))).rejects.toThrow('abandoned');
+      expect(await library.transaction(record)).toBe(true);
+      expect(await library.transaction(record)).toBe(false);
+    });
+
+    it('refuses a handle that is in no transaction', async () => {
+      for (const tx of library.outside) {
+        await expect(publish(tx, 'a')).rejects.toThrow(TransactionRequiredError);
+        await expect(publish(tx, 'a')).rejects.toThrow('has no open transaction');
+        await expect(app.outbox.cancel('order', 'a', { tx })).rejects.toThrow(
+          TransactionRequiredError,
+        );
+      }
+      expect(await delivered()).toEqual([]);
+    });
+
+    it('refuses a handle whose transaction has ended', async () => {
+      const handles: unknown[] = [];
+      const keep = async (tx: unknown) => {
+        handles.push(tx);
+        await library.savepoint(tx, async (inner) => void handles.push(inner));
+      };
+      await library.transaction(keep);
+      await expect(library.transaction(abandon(keep))).rejects.toThrow('abandoned');
+
+      for (const tx of handles)
+        await expect(publish(tx, 'a')).rejects.toThrow(TransactionRequiredError);
+      expect(await delivered()).toEqual([]);
+      await expect(
+        library.transaction((tx) => library.execute(tx, 'select 1')),
+      ).resolves.toBeDefined();
+    });
+
+    it('carries text that looks like SQL or placeholders', async () => {
+      const text = AWKWARD.filter((part) => part !== '\0' && part !== '\ud83d').join(' ');
+      const options = { key: text, correlationId: text, headers: { [text]: text } };
+      const bytes = Buffer.from([0, 39, 92, 255]);
+
+      await library.transaction(async (tx) => {
+        await app.outbox.publish('order', AWKWARD, { tx, ...options });
+        await app.outbox.publishMany(
+          [...AWKWARD, bytes].map((payload) => ({ topic: 'order', payload, ...options })),
+          { tx },
+        );
+      });
+
+      expect(await delivered()).toEqual([AWKWARD, ...AWKWARD, bytes]);
+      for (const { message } of received) expect(message).toMatchObject(options);
+    });
+  },
+);
