@@ -13,7 +13,7 @@ interface ChangeOf<Op extends string> {
 }
 
 interface Inserted<R> extends ChangeOf<'insert'> {
-  /** The primary key's columns; without one, those of the replica identity. */
+  /** The replica identity's columns: the primary key, unless you chose otherwise. */
   readonly key: Row;
   readonly row: R;
   readonly oldKey?: undefined;
@@ -51,7 +51,7 @@ interface Truncated extends ChangeOf<'truncate'> {
   readonly unchanged?: undefined;
 }
 
-/** One committed change. Members that follow one table share these objects, so never alter them. */
+/** One committed change. */
 export type Change<R = Row> = Inserted<R> | Updated<R> | Deleted<R> | Truncated;
 
 export interface SnapshotPage<R = Row> {

@@ -16,3 +16,4 @@ export {
   type SnapshotPage,
 } from './change.js';
 export type { ChangeSubscriberOptions, FollowedTable } from './member-options.js';
+export { ChangeSetupError } from './errors.js';

@@ -14,8 +14,6 @@ export type RebuildReason =
   | 'version-changed'
   /** Asked for by an operator, or by a thrown `RebuildRequired`. */
   | 'requested'
-  /** An earlier rebuild failed or was cut short. */
-  | 'unfinished'
   /** The member was absent or behind for so long that its WAL was released. */
   | 'let-go';
 

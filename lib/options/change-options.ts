@@ -15,11 +15,15 @@ export interface ChangeStreamOptions {
   stallTimeout?: Duration;
   /** Deadline of making a slot, which waits for all open writing transactions. Default `'5m'`. */
   slotTimeout?: Duration;
+  /** How soon another instance replaces a reader that froze or was cut off. Default `'30s'`. */
+  takeoverTimeout?: Duration;
+  /** Longest wait before a failed `apply` is retried or a rebuild is repeated. Default `'30s'`. */
+  maxRetryDelay?: Duration;
   /** How often an idle member stores its progress; each store writes WAL. Default `'10s'`. */
   idleCheckpointInterval?: Duration;
 }
 
-export const slotNameSchema = checked<string>(
+const slotNameSchema = checked<string>(
   'a name of 1 to 63 lower-case letters, digits or "_" that does not start with "pg_"',
   (name) => typeof name === 'string' && /^(?!pg_)[a-z0-9_]{1,63}$/.test(name),
 );
@@ -27,10 +31,12 @@ export const slotNameSchema = checked<string>(
 export const changeStreamSchema = options({
   name: slotNameSchema,
   absentTimeout: v.optional(duration(), '1h'),
-  maxLagBytes: v.optional(integer(2 ** 20, Number.MAX_SAFE_INTEGER), 4 * 2 ** 30),
+  maxLagBytes: v.optional(integer(2 ** 16, Number.MAX_SAFE_INTEGER), 4 * 2 ** 30),
   losslessFailover: v.optional(flag(), false),
   stallTimeout: v.optional(duration(), '5s'),
   slotTimeout: v.optional(duration(), '5m'),
+  takeoverTimeout: v.optional(duration(1000), '30s'),
+  maxRetryDelay: v.optional(duration(), '30s'),
   idleCheckpointInterval: v.optional(duration(10), '10s'),
 });
 

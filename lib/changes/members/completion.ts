@@ -1,0 +1,53 @@
+import { firstValueFrom } from 'rxjs';
+import { LeaseLostError } from '../../errors.js';
+import type { CompletionRow } from '../../store/changes/members.js';
+import { SUPERSEDED } from '../../store/changes/tables.js';
+import { formatLsn, parseLsn, type Position } from '../position.js';
+import type { Term } from '../reader/term.js';
+
+/** The position that a member stores inside its own transactions, with `context.complete`. */
+export class Completion {
+  constructor(
+    private readonly term: Term,
+    private readonly member: string,
+  ) {}
+
+  async store(tx: unknown, build: string, { lsn, ordinal }: Position): Promise<void> {
+    const { context, ledger } = this.term;
+    const values = [
+      context.name,
+      this.member,
+      ledger.token,
+      build,
+      formatLsn(lsn),
+      String(ordinal),
+    ];
+    try {
+      await context.transactions.query(
+        tx,
+        'context.complete()',
+        context.members.completeText,
+        values,
+      );
+    } catch (error) {
+      // Each library wraps the server's error in its own way.
+      const texts = [error, (error as Error | undefined)?.cause].map(String);
+      if (!texts.some((text) => text.includes(SUPERSEDED))) throw error;
+      throw new LeaseLostError(`${SUPERSEDED}, and will apply these changes`, { cause: error });
+    }
+  }
+
+  /** Shuts out former readers, waits for a transaction in flight, and tells what was committed. */
+  async claim(): Promise<{ build: string; position: Position } | undefined> {
+    const { context, ledger } = this.term;
+    const { members, database } = context;
+    const statements = [
+      members.claimCompletion(this.member, ledger.token),
+      members.fence(ledger.token),
+    ];
+    const [rows] = await firstValueFrom(database.batch([statements]));
+    const [{ build, lsn, ordinal }] = rows as [CompletionRow];
+    if (build === null || lsn === null) return undefined;
+    return { build, position: { lsn: parseLsn(lsn), ordinal: ordinal ?? 0 } };
+  }
+}

@@ -1,0 +1,105 @@
+import {
+  defer,
+  exhaustMap,
+  ignoreElements,
+  interval,
+  merge,
+  type Observable,
+  of,
+  startWith,
+  switchMap,
+  takeWhile,
+  tap,
+} from 'rxjs';
+import type { Connection } from '../postgres/connection.js';
+import { reconnect } from '../postgres/reconnect.js';
+import { type Backend, endBackend } from '../store/changes/streams.js';
+import type { HandlerCalls } from './members/handler-calls.js';
+import type { Member } from './members/member.js';
+import { Control } from './reader/control.js';
+import { RunningMembers } from './reader/running-members.js';
+import { Term } from './reader/term.js';
+import type { StreamContext } from './stream-context.js';
+
+/** Stands by until no instance reads the slot, and then reads it for this instance's members. */
+export class Pump {
+  /** Those of the current term, or else of the last one. */
+  running: RunningMembers | undefined;
+  private backend: Backend | undefined;
+  private role: 'active' | 'standby' | undefined;
+
+  constructor(
+    private readonly context: StreamContext,
+    private readonly calls: HandlerCalls,
+    /** Emits the present members on subscription, and then each one that joins. */
+    private readonly members$: Observable<Member>,
+  ) {}
+
+  run$(): Observable<unknown> {
+    const { context } = this;
+    const ticks$ = interval(context.tickMs);
+    const every = (job: () => Promise<void>): Observable<void> => ticks$.pipe(exhaustMap(job));
+
+    const lead$ = context.database
+      .session({ purpose: 'change-reader', direct: true, replication: true })
+      .pipe(
+        switchMap((connection) => this.takeOver(connection)),
+        takeWhile((term) => term !== undefined),
+        switchMap((term) => {
+          const running = (this.running = new RunningMembers(term, this.calls));
+          this.become('active');
+          return merge(
+            running.run$(this.members$),
+            term.feed.run$(),
+            every(() => term.heartbeat()).pipe(ignoreElements()),
+            every(() => running.prune()).pipe(ignoreElements()),
+            every(() => running.checkpoint()),
+          );
+        }),
+      );
+
+    const standBy$ = of(undefined).pipe(tap(() => this.become('standby')));
+
+    return ticks$.pipe(
+      startWith(0),
+      exhaustMap(() =>
+        defer(() => this.isVacant()).pipe(switchMap((vacant) => (vacant ? lead$ : standBy$))),
+      ),
+      reconnect(context.database, {
+        onFailure: (error, failures, delayMs) =>
+          context.emit({ type: 'change-reader-reconnecting', error, failures, delayMs }),
+        onRecovered: (failures) => context.emit({ type: 'change-reader-reconnected', failures }),
+      }),
+    );
+  }
+
+  private async isVacant(): Promise<boolean> {
+    const eviction = this.backend ? [endBackend(this.backend)] : [];
+    const [lock] = await this.context.run<{ vacant: boolean }>(
+      ...eviction,
+      this.context.stream.vacancy(),
+    );
+    this.backend = undefined;
+    return lock?.vacant ?? false;
+  }
+
+  /** Undefined if another instance was quicker. */
+  private async takeOver(connection: Connection): Promise<Term | undefined> {
+    const { context } = this;
+    const control = new Control(connection, context.settings.queryTimeout);
+    const lock = await control.row<Backend & { locked: boolean }>(
+      context.stream.lock(context.options.takeoverTimeout),
+    );
+    if (!lock.locked) return undefined;
+    this.backend = lock;
+    // What our last term applied and could not store need not be applied again.
+    await this.running?.storeFinal().catch(() => undefined);
+    this.running = undefined;
+    return Term.begin(context, control);
+  }
+
+  private become(role: 'active' | 'standby'): void {
+    if (role !== this.role) this.context.emit({ type: `change-reader-${role}` });
+    this.role = role;
+  }
+}

@@ -1,0 +1,26 @@
+import { firstValueFrom } from 'rxjs';
+import type { Connection } from '../../postgres/connection.js';
+import type { Sql } from '../../postgres/sql.js';
+import { Turns } from '../turns.js';
+
+/** The connection that holds the reader's lock. What it runs is therefore run by the one reader. */
+export class Control {
+  private readonly turns = new Turns();
+
+  constructor(
+    private readonly connection: Connection,
+    private readonly queryTimeoutMs: number,
+  ) {}
+
+  /** Gives the rows of the last statement. */
+  query<Row>(statement: Sql, timeoutMs = this.queryTimeoutMs): Promise<Row[]> {
+    return this.turns.take(async () => {
+      const results = await firstValueFrom(this.connection.query(statement, timeoutMs));
+      return results.at(-1)?.rows as Row[];
+    });
+  }
+
+  async row<Row>(statement: Sql): Promise<Row> {
+    return (await this.query<Row>(statement))[0] as Row;
+  }
+}

@@ -1,0 +1,84 @@
+import { ChangeAdmin } from '../../store/changes/admin.js';
+import type { MemberRow } from '../../store/changes/members.js';
+import type { HeartbeatRow } from '../../store/changes/streams.js';
+import { type Checkpoint, toCheckpoint } from '../checkpoint.js';
+import type { MemberRun } from '../members/member-run.js';
+import { parseLsn } from '../position.js';
+import type { StreamContext } from '../stream-context.js';
+import type { Term } from './term.js';
+
+/** After the app's own outage, members that join at run time get this long to do so. */
+export function absenceGraceMs(context: StreamContext): number {
+  return Math.min(context.options.absentTimeout, 60_000);
+}
+
+/** Lets go of the members that hold WAL for too long. That is always safe, since they then rebuild. */
+export class Retention {
+  /** Since when each member has been too far behind. */
+  private readonly behindSince = new Map<string, number>();
+
+  constructor(private readonly term: Term) {}
+
+  async enforce(runs: ReadonlyMap<string, MemberRun>): Promise<void> {
+    const { context, ledger, startedAt } = this.term;
+    const { members, options } = context;
+    const graceOver = performance.now() - startedAt >= absenceGraceMs(context);
+    for (const checkpoint of ledger.checkpoints.values()) {
+      const { name: member, state, unseenMs } = checkpoint;
+      const run = runs.get(member);
+      if (!run && graceOver && unseenMs >= options.absentTimeout) {
+        await ledger.write([members.forget(member)]);
+        context.emit({ type: 'change-member-let-go', member, cause: 'absent' });
+      } else if (this.isHopeless(checkpoint, run)) {
+        await ledger.write([members.letGo(member)]);
+        context.emit({ type: 'change-member-let-go', member, cause: 'lag' });
+      } else if (!run && state !== 'absent' && state !== 'waiting') {
+        await ledger.write([members.markAbsent(member)]);
+      }
+    }
+  }
+
+  /** A member that keeps up gets time to recover from a burst, or from waiting for a stalled one. */
+  private isHopeless(checkpoint: Checkpoint, run: MemberRun | undefined): boolean {
+    const { context, walEnd } = this.term;
+    const { stallTimeout } = context.options;
+    if (!isTooFarBehind(context, checkpoint, walEnd)) {
+      this.behindSince.delete(checkpoint.name);
+      return false;
+    }
+    const since = this.behindSince.get(checkpoint.name) ?? performance.now();
+    this.behindSince.set(checkpoint.name, since);
+    const stuck = !run || run.mailbox?.hasStalled(stallTimeout);
+    return stuck || performance.now() - since >= 3 * stallTimeout;
+  }
+}
+
+/**
+ * For an app that has no members left, and so no reader: lets go of those that it once had, and
+ * then drops the slot, which would otherwise hold WAL for ever.
+ */
+export async function sweepUnread(context: StreamContext): Promise<void> {
+  const { members, stream, options, database, settings } = context;
+  const [lock] = await context.run<{ vacant: boolean }>(stream.vacancy());
+  if (!lock?.vacant) return;
+  const [{ walEnd }] = (await context.run<HeartbeatRow>(stream.heartbeat())) as [HeartbeatRow];
+  let awaited = false;
+  for (const checkpoint of (await context.run<MemberRow>(members.list())).map(toCheckpoint)) {
+    const absent = checkpoint.unseenMs >= options.absentTimeout;
+    if (absent || isTooFarBehind(context, checkpoint, parseLsn(walEnd))) {
+      await context.run(members.forget(checkpoint.name));
+      context.emit({
+        type: 'change-member-let-go',
+        member: checkpoint.name,
+        cause: absent ? 'absent' : 'lag',
+      });
+    } else {
+      awaited = true;
+    }
+  }
+  if (!awaited) await new ChangeAdmin(database, settings.schema).dropSlot(context.name);
+}
+
+function isTooFarBehind(context: StreamContext, { position }: Checkpoint, walEnd: bigint): boolean {
+  return position !== undefined && walEnd - position.lsn > context.options.maxLagBytes;
+}

@@ -1,0 +1,76 @@
+import { Observable } from 'rxjs';
+import { unlessAborted } from '../abortable.js';
+import type { HandlerCalls } from '../members/handler-calls.js';
+import { MemberRun } from '../members/member-run.js';
+import type { Member } from '../members/member.js';
+import { unpublishSurplus } from '../tables/publication.js';
+import { Turns } from '../turns.js';
+import { storeProgress } from './progress.js';
+import { Retention } from './retention.js';
+import type { Term } from './term.js';
+
+/** The members that run in one term. */
+export class RunningMembers {
+  private readonly runs = new Map<string, MemberRun>();
+  private readonly retention: Retention;
+  /** Positions are stored in the order in which they were taken, so none goes backwards. */
+  private readonly stores = new Turns();
+  private prunedFor: string | undefined;
+
+  constructor(
+    readonly term: Term,
+    private readonly calls: HandlerCalls,
+  ) {
+    this.retention = new Retention(term);
+  }
+
+  /** Runs each member that `members$` emits. Unsubscribing aborts them all in one step. */
+  run$(members$: Observable<Member>): Observable<never> {
+    const { ledger, feed } = this.term;
+    return new Observable((subscriber) => {
+      subscriber.add(() => this.runs.forEach((run) => run.abort()));
+      subscriber.add(
+        ledger.refreshed$.subscribe(() => {
+          this.runs.forEach((run) => run.checkBuild());
+          feed.acknowledge(ledger.floor);
+        }),
+      );
+      return members$.subscribe((member) =>
+        this.runs.set(member.name, new MemberRun(member, this.term, this.calls)),
+      );
+    });
+  }
+
+  async checkpoint(): Promise<void> {
+    await this.stores.take(() => storeProgress(this.term, [...this.runs.values()], false));
+    await this.retention.enforce(this.runs);
+  }
+
+  /** Takes out of the publication the tables that no known member needs. */
+  async prune(): Promise<void> {
+    const { context, ledger } = this.term;
+    const needed = new Set([...ledger.checkpoints.values()].flatMap(({ tables }) => tables));
+    const wish = JSON.stringify([...needed].sort());
+    if (!context.settings.migrate || wish === this.prunedFor) return;
+    this.prunedFor = wish;
+    // A surplus table only costs decoding, so a lock or a missing right is no reason to stop.
+    await unpublishSurplus(context, needed).catch(() => undefined);
+  }
+
+  /** Lets the members finish their calls until the deadline, and stores how far they got. */
+  async retire(deadline: AbortSignal, names = [...this.runs.keys()]): Promise<void> {
+    const runs = names.flatMap((name) => this.runs.get(name) ?? []);
+    for (const run of runs) run.retire();
+    await unlessAborted(Promise.all(runs.map(({ ended }) => ended)), deadline).catch(
+      () => undefined,
+    );
+    for (const run of runs) run.abort();
+    await this.storeFinal(runs).catch(() => undefined);
+    for (const { member } of runs) this.runs.delete(member.name);
+  }
+
+  /** Changes nothing if another reader has taken over. Failing only means that changes come again. */
+  storeFinal(runs = [...this.runs.values()]): Promise<void> {
+    return this.stores.take(() => storeProgress(this.term, runs, true));
+  }
+}

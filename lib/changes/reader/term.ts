@@ -1,0 +1,130 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import { identifySystem, timelineHistory } from '../../store/changes/slots.js';
+import type { StoredCheckpoint } from '../../store/changes/members.js';
+import type { HeartbeatRow } from '../../store/changes/streams.js';
+import { type History, historyFault } from '../checkpoint.js';
+import { earliest, formatLsn, parseLsn, type Position } from '../position.js';
+import type { StreamContext } from '../stream-context.js';
+import type { Fingerprint } from '../tables/fingerprint.js';
+import { publish, readPublication } from '../tables/publication.js';
+import { Turns } from '../turns.js';
+import type { Control } from './control.js';
+import { Feed } from './feed.js';
+import { Ledger } from './ledger.js';
+import { Slot } from './slot.js';
+
+type Server = Omit<History, 'confirmed'>;
+
+/** Each rebuild holds a connection while it runs. */
+const MAX_REBUILDS = 8;
+
+/**
+ * One instance's time as the reader, on one generation of the slot. Whatever may have cost history
+ * ends the term, which stops all members in one step; the next term holds them before it runs any.
+ */
+export class Term {
+  readonly rebuilds = new Turns(MAX_REBUILDS);
+  /** Taking a snapshot needs a slot and a WAL sender, of which a server has few. */
+  readonly exports = new Turns();
+  readonly startedAt: number = performance.now();
+  walEnd = 0n;
+  /** Whether a checkpoint stored now may be resumed on the next timeline. */
+  lossless = false;
+  private confirmedAt = -Infinity;
+
+  /** `control` holds the lock. */
+  static async begin(context: StreamContext, control: Control): Promise<Term> {
+    const ledger = new Ledger(context);
+    await control.query(context.stream.takeOver(ledger.token));
+    await ledger.write([]);
+    const server = await identify(control);
+
+    await publish(context, []);
+    const publication = (await readPublication(context))?.identity ?? '';
+    const resumable = [...ledger.checkpoints.values()].filter(
+      (checkpoint) => !historyFault(checkpoint, { ...server, confirmed: 0n }),
+    );
+    const slot = new Slot(context, control);
+    const needed = earliest(resumable.flatMap(({ position }) => position?.lsn ?? []));
+    const { history, generation, confirmed } = await slot.ensure(publication, needed);
+    if (history !== 'kept') context.emit({ type: 'slot-replaced', history, generation });
+
+    const feed = new Feed(context, slot, confirmed);
+    const term = new Term(context, ledger, feed, publication, control, server);
+    await term.heartbeat();
+    await term.holdStranded();
+    return term;
+  }
+
+  private constructor(
+    readonly context: StreamContext,
+    readonly ledger: Ledger,
+    readonly feed: Feed,
+    readonly publication: string,
+    private readonly control: Control,
+    private readonly server: Server,
+  ) {}
+
+  get history(): History {
+    return { ...this.server, confirmed: this.feed.acknowledged };
+  }
+
+  checkpointAt({ lsn, ordinal }: Position, fingerprint: Fingerprint): StoredCheckpoint {
+    const { systemId, timeline } = this.server;
+    return {
+      systemId,
+      timeline,
+      lossless: this.lossless,
+      lsn: formatLsn(lsn),
+      ordinal,
+      fingerprint,
+    };
+  }
+
+  async heartbeat(): Promise<void> {
+    const sentAt = performance.now();
+    const row = await this.control.row<HeartbeatRow>(this.context.stream.heartbeat());
+    this.confirmedAt = sentAt;
+    this.walEnd = parseLsn(row.walEnd);
+    this.lossless = this.context.options.losslessFailover && row.waitsForStandbys;
+    this.feed.ping();
+  }
+
+  /**
+   * A process that wakes from a freeze may have been replaced without knowing it yet, and its old
+   * changes would overwrite its successor's newer ones. So it waits for a heartbeat to succeed.
+   */
+  async whileLeading(signal: AbortSignal): Promise<void> {
+    const trustMs = this.context.options.takeoverTimeout * 0.75;
+    while (performance.now() - this.confirmedAt > trustMs) await sleep(20, undefined, { signal });
+    signal.throwIfAborted();
+  }
+
+  /** In one transaction, turns each checkpoint that this history cannot serve into a floor at its start. */
+  private holdStranded(): Promise<void> {
+    const { history, walEnd } = this;
+    const holds = [...this.ledger.checkpoints.values()].flatMap((checkpoint) => {
+      // A server restored from a disk image goes back in time on the same timeline.
+      const ahead = checkpoint.position && checkpoint.position.lsn > walEnd;
+      const reason = historyFault(checkpoint, history) ?? (ahead ? 'new-timeline' : undefined);
+      return reason
+        ? this.context.members.hold(checkpoint.name, reason, formatLsn(history.confirmed))
+        : [];
+    });
+    return this.ledger.write(holds);
+  }
+}
+
+async function identify(control: Control): Promise<Server> {
+  const { systemid, timeline } = await control.row<{ systemid: string; timeline: number }>(
+    identifySystem,
+  );
+  const forks = new Map<number, bigint>();
+  if (timeline > 1) {
+    const { content } = await control.row<{ content: string }>(timelineHistory(timeline));
+    for (const [, left, lsn] of content.matchAll(/^(\d+)\t([\dA-F]+\/[\dA-F]+)/gm)) {
+      forks.set(Number(left), parseLsn(lsn as string));
+    }
+  }
+  return { systemId: systemid, timeline, forks };
+}

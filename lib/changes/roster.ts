@@ -1,0 +1,113 @@
+import { AsyncLocalStorage } from 'node:async_hooks';
+import {
+  BehaviorSubject,
+  concat,
+  defer,
+  distinctUntilChanged,
+  exhaustMap,
+  filter,
+  interval,
+  Subject,
+  type Subscription,
+  switchMap,
+} from 'rxjs';
+import { InvalidOptionsError, OutboxError } from '../errors.js';
+import { unlessAborted } from './abortable.js';
+import type { MemberDefinition } from './member-options.js';
+import { HandlerCalls } from './members/handler-calls.js';
+import { checkServer, type Member, resolveMember } from './members/member.js';
+import { Pump } from './pump.js';
+import { absenceGraceMs, sweepUnread } from './reader/retention.js';
+import type { StreamContext } from './stream-context.js';
+import { tableLabel } from './tables/names.js';
+import { Turns } from './turns.js';
+
+/** This instance's members. It runs the pump while there are any. */
+export class Roster {
+  private readonly members = new Map<string, Member>();
+  private readonly joins = new Subject<Member>();
+  private readonly occupied = new BehaviorSubject(false);
+  private readonly calls = new HandlerCalls();
+  private readonly edits = new Turns();
+  private readonly pump: Pump;
+  /** A member that joins during a request must not run inside that request's async context. */
+  private readonly inAppContext = AsyncLocalStorage.snapshot();
+  private subscription: Subscription | undefined;
+  private stopped = false;
+
+  constructor(private readonly context: StreamContext) {
+    const members$ = defer(() => concat([...this.members.values()], this.joins));
+    this.pump = new Pump(context, this.calls, members$.pipe(filter(() => !this.stopped)));
+  }
+
+  async start(definitions: readonly MemberDefinition[]): Promise<void> {
+    const { context } = this;
+    const { retentionUnlimited } = await checkServer(context);
+    await this.join(definitions);
+    if (retentionUnlimited) context.emit({ type: 'slot-retention-unlimited' });
+    // A sweep that fails is made again, and the outage shows in the primary's own events.
+    const sweeps$ = interval(absenceGraceMs(context)).pipe(
+      exhaustMap(() => sweepUnread(context).catch(() => undefined)),
+    );
+    this.subscription = this.occupied
+      .pipe(
+        distinctUntilChanged(),
+        switchMap((occupied) => (occupied ? this.pump.run$() : sweeps$)),
+      )
+      .subscribe();
+  }
+
+  /** Adds all of the members, or none. */
+  join(definitions: readonly MemberDefinition[]): Promise<void> {
+    const { context } = this;
+    return this.edit(async () => {
+      if (this.stopped) throw new OutboxError('The change stream has stopped');
+      const members: Member[] = [];
+      for (const definition of definitions) {
+        if (this.members.has(definition.name)) {
+          throw new InvalidOptionsError(
+            `The change stream already has a member named "${definition.name}"`,
+          );
+        }
+        members.push(await resolveMember(context, definition));
+      }
+      if (members.length === 0) return;
+      await context.run(
+        ...members.map(({ name, tables }) =>
+          context.members.register(name, tables.map(tableLabel)),
+        ),
+      );
+      for (const member of members) {
+        this.members.set(member.name, member);
+        this.joins.next(member);
+      }
+      this.occupied.next(true);
+    });
+  }
+
+  leave(name: string, forget: boolean): Promise<void> {
+    const { context } = this;
+    return this.edit(async () => {
+      const present = this.members.delete(name);
+      if (!present && !forget)
+        throw new OutboxError(`The change stream has no member named "${name}"`);
+      await this.pump.running?.retire(AbortSignal.timeout(context.settings.shutdownTimeout), [
+        name,
+      ]);
+      this.occupied.next(this.members.size > 0);
+      if (forget) await context.run(context.members.forget(name));
+    });
+  }
+
+  async stop(deadline: AbortSignal, cutoff: AbortSignal): Promise<void> {
+    this.stopped = true;
+    const retired = this.pump.running?.retire(deadline) ?? Promise.resolve();
+    await unlessAborted(retired, cutoff).catch(() => undefined);
+    this.subscription?.unsubscribe();
+    await unlessAborted(this.calls.allSettled(), deadline).catch(() => undefined);
+  }
+
+  private edit(change: () => Promise<void>): Promise<void> {
+    return this.edits.take(() => this.inAppContext(change));
+  }
+}

@@ -1,0 +1,103 @@
+import pg from 'pg';
+import type { Change, Row } from '../change.js';
+import { TableChangedError } from '../errors.js';
+import type { WalChange } from '../wal/parts.js';
+import type { Relation, Tuple } from '../wal/pgoutput.js';
+import type { TableView } from './table-view.js';
+
+/** Where a followed column is in a relation's tuples. */
+interface Field {
+  readonly name: string;
+  readonly index: number;
+  readonly parse: (text: string) => unknown;
+}
+
+type Draft = { -readonly [K in keyof Change]?: Change[K] };
+
+/** Turns the WAL's text into the changes of one member's view of a table. */
+export class ChangeParser {
+  /** Equal for members that see the table the same way. */
+  private readonly signature: string;
+  /** Copies of these have every property as their own, even one named `__proto__`. */
+  private readonly blankRow: Row;
+  private readonly blankKey: Row;
+  private relation: Relation | undefined;
+  private fields: Field[] = [];
+  private keyFields: Field[] = [];
+
+  constructor(private readonly view: TableView) {
+    const names = view.columns.map(({ name }) => name);
+    this.signature = JSON.stringify([view.label, names, view.key, view.oldRow]);
+    this.blankRow = Object.fromEntries(names.map((name) => [name, null]));
+    this.blankKey = Object.fromEntries(view.key.map((name) => [name, null]));
+  }
+
+  /** A change that the caller may alter without another member, or its own retry, noticing. */
+  changeOf(wal: WalChange): Change {
+    if (wal.parsed?.view !== this.signature) {
+      wal.parsed = { view: this.signature, change: this.parse(wal) };
+    }
+    const { change } = wal.parsed;
+    const copy: Draft = { ...change, key: { ...change.key } };
+    if (change.row) copy.row = { ...change.row };
+    if (change.oldRow) copy.oldRow = { ...change.oldRow };
+    if (change.oldKey) copy.oldKey = { ...change.oldKey };
+    return copy as Change;
+  }
+
+  private parse({ op, commit, relation, old, row }: WalChange): Change {
+    if (relation !== this.relation) this.bind(relation);
+    const change: Draft = { op, table: this.view.label, key: {}, lsn: commit.text };
+    if (op === 'truncate') return change as Change;
+
+    if (row) {
+      const values = { ...this.blankRow };
+      let unchanged: string[] | undefined;
+      for (const { name, index, parse } of this.fields) {
+        // The old tuple has an unchanged large value if it is part of the replica identity.
+        const text = row[index] === undefined ? (old?.[index] ?? undefined) : row[index];
+        if (text !== undefined) values[name] = text === null ? null : parse(text);
+        else (unchanged ??= []).push(name);
+      }
+      const key = { ...this.blankKey };
+      for (const { name } of this.keyFields) key[name] = values[name];
+      for (const name of unchanged ?? []) delete values[name];
+      change.key = key;
+      change.row = values;
+      if (unchanged) change.unchanged = Object.freeze(unchanged);
+      if (
+        old &&
+        this.keyFields.some(({ index }) => row[index] !== undefined && row[index] !== old[index])
+      ) {
+        change.oldKey = read(this.blankKey, this.keyFields, old);
+      }
+    } else if (old) {
+      change.key = read(this.blankKey, this.keyFields, old);
+    }
+    if (this.view.oldRow && op !== 'insert') {
+      if (!old) throw new TableChangedError(`${this.view.label} no longer logs its old rows`);
+      change.oldRow = read(this.blankRow, this.fields, old);
+    }
+    return change as Change;
+  }
+
+  private bind(relation: Relation): void {
+    this.fields = this.view.columns.map(({ name, type, baseType }) => {
+      const index = relation.columns.findIndex((c) => c.name === name && c.type === type);
+      if (index < 0)
+        throw new TableChangedError(`The column "${name}" of ${this.view.label} has changed`);
+      return { name, index, parse: pg.types.getTypeParser(baseType, 'text') as Field['parse'] };
+    });
+    this.keyFields = this.fields.filter(({ name }) => this.view.key.includes(name));
+    this.relation = relation;
+  }
+}
+
+function read(blank: Row, fields: readonly Field[], tuple: Tuple): Row {
+  const values = { ...blank };
+  for (const { name, index, parse } of fields) {
+    const text = tuple[index];
+    if (typeof text === 'string') values[name] = parse(text);
+  }
+  return values;
+}

@@ -1,0 +1,153 @@
+import type { RebuildReason } from '../../events/change.events.js';
+import { identifier, type Sql, sql } from '../../postgres/sql.js';
+
+export type StoredState =
+  'waiting' | 'rebuilding' | 'streaming' | 'failing' | 'detached' | 'absent';
+
+export interface MemberRow {
+  readonly name: string;
+  readonly tables: string[];
+  readonly build: string | null;
+  readonly systemId: string | null;
+  readonly timeline: number | null;
+  readonly lossless: boolean;
+  readonly lsn: string | null;
+  readonly ordinal: number;
+  readonly fingerprint: unknown;
+  readonly reason: RebuildReason;
+  readonly state: StoredState;
+  /** How many rebuilds came shortly before one that would start now. */
+  readonly repeats: number;
+  readonly unseenMs: number;
+}
+
+export interface CompletionRow {
+  readonly build: string | null;
+  readonly lsn: string | null;
+  readonly ordinal: number | null;
+}
+
+export interface StoredCheckpoint {
+  readonly systemId: string;
+  readonly timeline: number;
+  readonly lossless: boolean;
+  readonly lsn: string;
+  readonly ordinal: number;
+  readonly fingerprint: unknown;
+}
+
+/** Whether the member's last rebuild is so recent that another one would be a repeat. */
+export const REBUILT_LATELY = sql`greatest(rebuild_started_at, rebuilt_at) > now() - interval '5 minutes'`;
+
+const NEXT_REPEATS = sql`case when ${REBUILT_LATELY} then repeats + 1 else 0 end`;
+
+/** The assignments that forbid a resume and void a rebuild in progress. */
+export function held(reason: RebuildReason): Sql {
+  return sql`build = null, fingerprint = null, ordinal = 0, reason = ${reason}`;
+}
+
+/** The statements on the members of one stream. */
+export class MemberStatements {
+  private readonly schema: Sql;
+
+  constructor(
+    schemaName: string,
+    private readonly stream: string,
+  ) {
+    this.schema = identifier(schemaName);
+  }
+
+  /** Fails the transaction unless `reader` is current, and keeps it current until the commit. */
+  fence(reader: string): Sql {
+    return sql`select ${this.schema}.check_change_reader(${this.stream}, ${reader})`;
+  }
+
+  list(): Sql {
+    return sql`
+      select name, to_json(tables) as tables, build, system_id as "systemId", timeline, lossless,
+        lsn, ordinal, fingerprint, reason, state, ${NEXT_REPEATS} as repeats,
+        (extract(epoch from now() - last_seen_at) * 1000)::float8 as "unseenMs"
+      from ${this.schema}.change_members where stream = ${this.stream}`;
+  }
+
+  register(name: string, tables: readonly string[]): Sql {
+    return sql`
+      insert into ${this.schema}.change_members (stream, name, tables)
+      values (${this.stream}, ${name}, ${tables}) on conflict do nothing`;
+  }
+
+  /** With `lsn`, a member that holds WAL holds it from there instead. */
+  hold(name: string, reason: RebuildReason, lsn?: string): Sql {
+    const moved = sql`lsn = case when lsn is not null then coalesce(${lsn}::pg_lsn, lsn) end`;
+    return this.update(name, sql`${held(reason)}, ${moved}`);
+  }
+
+  letGo(name: string): Sql {
+    return this.update(name, sql`${held('let-go')}, lsn = null`);
+  }
+
+  /** A snapshot taken after this commits starts at or after the floor. */
+  floor(name: string, build: string, reason: RebuildReason, tables: readonly string[]): Sql {
+    return this.update(
+      name,
+      sql`build = ${build}, fingerprint = null, lsn = pg_current_wal_lsn(), ordinal = 0,
+        system_id = null, timeline = null, reason = ${reason}, tables = ${tables},
+        state = 'rebuilding', repeats = ${NEXT_REPEATS}, rebuild_started_at = now(),
+        last_seen_at = now()`,
+    );
+  }
+
+  checkpoint(name: string, build: string, checkpoint: StoredCheckpoint): Sql {
+    const { systemId, timeline, lossless, lsn, ordinal, fingerprint } = checkpoint;
+    return sql`${this.update(
+      name,
+      sql`system_id = ${systemId}, timeline = ${timeline}, lossless = ${lossless}, lsn = ${lsn},
+        ordinal = ${ordinal}, fingerprint = ${JSON.stringify(fingerprint)}`,
+    )} and build = ${build}`;
+  }
+
+  countRebuild(name: string, build: string): Sql {
+    const counted = sql`rebuilds = rebuilds + 1, rebuilt_at = now(), state = 'streaming'`;
+    return sql`${this.update(name, counted)} and build = ${build}`;
+  }
+
+  seen(name: string, state: StoredState): Sql {
+    return this.update(name, sql`state = ${state}, last_seen_at = now()`);
+  }
+
+  markAbsent(name: string): Sql {
+    return this.update(name, sql`state = 'absent'`);
+  }
+
+  /** A completion that a transaction still locks is left behind; it matches no later build. */
+  forget(name: string): Sql {
+    return sql`
+      with completions as (
+        delete from ${this.schema}.change_completions where (stream, name) in (
+          select stream, name from ${this.schema}.change_completions
+          where stream = ${this.stream} and name = ${name} for update skip locked)
+      )
+      delete from ${this.schema}.change_members where stream = ${this.stream} and name = ${name}`;
+  }
+
+  /** Waits for any transaction that has called `complete`, and shuts out those of other readers. */
+  claimCompletion(name: string, reader: string): Sql {
+    return sql`
+      insert into ${this.schema}.change_completions (stream, name, reader)
+      values (${this.stream}, ${name}, ${reader})
+      on conflict (stream, name) do update set reader = excluded.reader
+      returning build, lsn, ordinal`;
+  }
+
+  /** For the member's own transaction. The values: stream, member, reader, build, LSN, ordinal. */
+  get completeText(): string {
+    return `select ${this.schema.text}.complete_changes($1::text, $2::text, $3::text::uuid,
+      $4::text::uuid, $5::text::pg_lsn, $6::text::bigint)::text as done`;
+  }
+
+  private update(name: string, assignments: Sql): Sql {
+    return sql`
+      update ${this.schema}.change_members set ${assignments}
+      where stream = ${this.stream} and name = ${name}`;
+  }
+}
