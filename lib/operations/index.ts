@@ -16,3 +16,11 @@ export type {
   PendingState,
 } from './admin/messages.js';
 export { OutboxAdmin, type UnsubscribeOptions } from './admin/outbox-admin.js';
+export type { Backlog, OutboxStats, SubscriptionStats } from './admin/stats.js';
+export {
+  type HealthOptions,
+  type OutboxHealth,
+  OutboxHealthIndicator,
+  type ProbeOptions,
+} from './health/outbox-health-indicator.js';
+export type { ChangeMemberStats, SlotStatus } from '../store/changes/admin.js';

@@ -1,15 +1,31 @@
 import type { Provider, Type } from '@nestjs/common';
+import { Subscribers } from '../delivery/subscribers.js';
+import { OutboxEvents } from '../events/outbox-events.js';
 import { OUTBOX_SETTINGS, type OutboxSettings } from '../options/module-options.js';
 import { Database } from '../postgres/database.js';
 import { OutboxAdmin } from './admin/outbox-admin.js';
+import { OutboxHealthIndicator } from './health/outbox-health-indicator.js';
+import { EventLogger } from './logging/event-logger.js';
 
 export const operationProviders: Provider[] = [
+  {
+    provide: EventLogger,
+    inject: [OutboxEvents],
+    useFactory: (events: OutboxEvents): EventLogger => new EventLogger(events),
+  },
   {
     provide: OutboxAdmin,
     inject: [Database, OUTBOX_SETTINGS],
     useFactory: (database: Database, settings: OutboxSettings): OutboxAdmin =>
       new OutboxAdmin(database, settings.schema),
   },
+  {
+    provide: OutboxHealthIndicator,
+    inject: [Database, Subscribers, OutboxAdmin, OutboxEvents],
+    useFactory: (
+      ...parts: ConstructorParameters<typeof OutboxHealthIndicator>
+    ): OutboxHealthIndicator => new OutboxHealthIndicator(...parts),
+  },
 ];
 
-export const operationExports: Type[] = [OutboxAdmin];
+export const operationExports: Type[] = [OutboxAdmin, OutboxHealthIndicator];

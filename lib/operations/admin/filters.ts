@@ -130,7 +130,7 @@ export function parseListing(
     order: v.optional(oneOf('oldest', 'newest'), 'oldest'),
     payloads: v.optional(flag(), true),
   });
-  return parseOptions(call, schema, filter);
+  return parseOptions(call, schema, filter) as Criteria & Page;
 }
 
 /** For a call that changes messages, where a forgotten filter must not mean all of them. */
@@ -151,5 +151,5 @@ export function parseSelection(
       `${call}: the filter is empty. Give one of ${fields}, or "all" to mean every message`,
     );
   }
-  return { criteria, limit };
+  return { criteria: criteria as Criteria, limit };
 }

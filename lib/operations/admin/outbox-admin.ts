@@ -2,8 +2,9 @@ import * as v from 'valibot';
 import { flag, options, parseOptions } from '../../options/validation.js';
 import type { Database } from '../../postgres/database.js';
 import { AdminQueries } from '../../store/admin/admin-queries.js';
+import { readBacklog } from '../../store/admin/backlog.js';
 import { hastenTimers, type Steps, takeDead } from '../../store/admin/bulk-steps.js';
-import { listDead, listHeldKeys, listPending } from '../../store/admin/listings.js';
+import { countDead, listDead, listHeldKeys, listPending } from '../../store/admin/listings.js';
 import {
   listSubscriptions,
   setName,
@@ -11,6 +12,7 @@ import {
   type SubscriptionRow,
   unsubscribeStep,
 } from '../../store/admin/subscription-changes.js';
+import { ChangeAdmin } from '../../store/changes/admin.js';
 import { AdminRefusedError, UnknownNameError } from './errors.js';
 import {
   type DeadLetterFilter,
@@ -33,6 +35,7 @@ import {
   toDeadLetter,
   toPendingMessage,
 } from './messages.js';
+import { type OutboxStats, toBacklogs } from './stats.js';
 
 export interface UnsubscribeOptions extends Progress {
   /** Deletes its pending messages and dead letters. Default `false`, which refuses if it has any. */
@@ -43,11 +46,29 @@ export interface UnsubscribeOptions extends Progress {
 
 /** Looks into the outbox and mends it. Every call acts on the database, so on all instances. */
 export class OutboxAdmin {
+  readonly #database: Database;
   readonly #queries: AdminQueries;
+  readonly #changes: ChangeAdmin;
 
   /** @internal */
   constructor(database: Database, schemaName: string) {
+    this.#database = database;
     this.#queries = new AdminQueries(database, schemaName);
+    this.#changes = new ChangeAdmin(database, schemaName);
+  }
+
+  /** Cheap on any backlog, since large counts are `estimated`. `exact` reads every row instead. */
+  async stats(given: { exact?: boolean } = {}): Promise<OutboxStats> {
+    const { exact } = parseOptions(
+      'OutboxAdmin.stats',
+      options({ exact: v.optional(flag(), false) }),
+      given,
+    );
+    // One after another, to leave the other shared connections to delivery.
+    const backlogs = toBacklogs(await readBacklog(this.#queries, exact));
+    const changeSubscribers = await this.#changes.members();
+    const slots = await this.#changes.slots();
+    return { primary: this.#database.primary, ...backlogs, changeSubscribers, slots };
   }
 
   /** Messages that are not yet handled, one entry for each subscription. */
@@ -59,6 +80,11 @@ export class OutboxAdmin {
   async deadLetters(filter: DeadLetterFilter & Paging = {}): Promise<DeadLetter[]> {
     const listing = parseListing('OutboxAdmin.deadLetters', 'dead', filter);
     return (await listDead(this.#queries, listing, listing)).map(toDeadLetter);
+  }
+
+  /** How many dead letters match, whatever the paging. */
+  async countDeadLetters(filter: DeadLetterFilter = {}): Promise<number> {
+    return countDead(this.#queries, parseListing('OutboxAdmin.countDeadLetters', 'dead', filter));
   }
 
   /** The keys whose messages wait for a dead letter to be redriven or discarded. */
@@ -125,6 +151,20 @@ export class OutboxAdmin {
       throw new UnknownNameError(`topic of "${name}" named`, topic, subscription.topics);
     }
     return total(call, this.#unsubscribeSteps(subscription, { discard, topic }), progress);
+  }
+
+  /** Asks for a change subscriber to be rebuilt. The instance that reads the stream then does it. */
+  async rebuild(name: string): Promise<void> {
+    const known = (await this.#changes.members()).map((member) => member.name);
+    if (known.includes(name) && (await this.#changes.requestRebuild(name))) return;
+    throw new UnknownNameError('change subscriber', name, known);
+  }
+
+  /** Frees the WAL of a change stream that no instance reads. Its subscribers rebuild if they return. */
+  async dropSlot(name: string): Promise<void> {
+    const known = (await this.#changes.slots()).map((slot) => slot.name);
+    if (known.includes(name) && (await this.#changes.dropSlot(name))) return;
+    throw new UnknownNameError('change stream', name, known);
   }
 
   async *#unsubscribeSteps(

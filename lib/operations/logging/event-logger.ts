@@ -1,0 +1,26 @@
+import type { OnApplicationShutdown } from '@nestjs/common';
+import type { OutboxEvent, OutboxEvents } from '../../events/outbox-events.js';
+import { changeLines } from './change-lines.js';
+import { deliveryLines } from './delivery-lines.js';
+import { FailureSpells } from './failure-spells.js';
+import type { Lines } from './lines.js';
+import { Log } from './log.js';
+import { primaryLines } from './primary-lines.js';
+
+/** Turns events into log lines. It depends on nothing else, so it listens before the first event. */
+export class EventLogger implements OnApplicationShutdown {
+  private readonly log = new Log();
+
+  constructor(events: OutboxEvents) {
+    const lines: Lines<OutboxEvent> = {
+      ...deliveryLines(this.log, new FailureSpells()),
+      ...primaryLines(this.log),
+      ...changeLines(this.log),
+    };
+    events.events$.subscribe((event) => lines[event.type]?.(event as never));
+  }
+
+  onApplicationShutdown(): void {
+    this.log.close();
+  }
+}

@@ -1,0 +1,124 @@
+import type { Attributes, Counter, Histogram, Meter } from '@opentelemetry/api';
+import type { Subscription } from 'rxjs';
+import type { MessageReference } from '../../events/delivery.events.js';
+import type { OutboxEvents } from '../../events/outbox-events.js';
+import type { OutboxHooks } from '../../hooks.js';
+import { errorType } from '../text/errors.js';
+import {
+  ERROR_TYPE,
+  MEMBER,
+  processAttributes,
+  publishAttributes,
+  soleTopic,
+  STREAM,
+  SUBSCRIPTION,
+} from './attributes.js';
+
+// The conventions' boundaries, and more at both ends: a publish takes under a millisecond, and a
+// handler may run for minutes.
+const SECONDS = [
+  0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0.25, 0.5, 0.75, 1, 2.5, 5, 7.5, 10, 30, 60,
+  300,
+];
+
+interface Run {
+  readonly subscription: string;
+  readonly message: MessageReference;
+  readonly durationMs?: number;
+}
+
+/** Counts and times what this process does. */
+export function recordActivity(
+  meter: Meter,
+  events: OutboxEvents,
+  hooks: OutboxHooks,
+): Subscription {
+  const counter = (name: string, unit: string, description: string): Counter =>
+    meter.createCounter(name, { unit: `{${unit}}`, description });
+  const timer = (name: string, description: string): Histogram =>
+    meter.createHistogram(name, {
+      unit: 's',
+      description,
+      advice: { explicitBucketBoundaries: SECONDS },
+    });
+
+  const sent = counter(
+    'messaging.client.sent.messages',
+    'message',
+    'Messages written by publish calls',
+  );
+  const publishing = timer('messaging.client.operation.duration', 'Duration of publish calls');
+  const consumed = counter(
+    'messaging.client.consumed.messages',
+    'message',
+    'Deliveries, by outcome',
+  );
+  const processing = timer('messaging.process.duration', 'Duration of handlers, by outcome');
+  const buried = counter('outbox.dead_lettered', 'message', 'Messages that became dead letters');
+  const lost = counter('outbox.leases.lost', 'message', 'Messages whose lease was lost');
+  const reconnects = counter('outbox.reconnects', 'reconnect', 'Failures that led to a reconnect');
+  const failovers = counter('outbox.failovers', 'failover', 'Changes of primary');
+  const applied = counter(
+    'outbox.changes.applied',
+    'change',
+    'Changes applied by change subscribers',
+  );
+  const applying = timer('outbox.changes.apply.duration', 'Duration of apply calls');
+  const failures = counter('outbox.changes.failures', 'failure', 'Failed apply and rebuild calls');
+  const rebuilds = counter('outbox.changes.rebuilds', 'rebuild', 'Rebuilds begun');
+
+  hooks.aroundPublish.push(async (topics, next) => {
+    const startedAt = performance.now();
+    const attributes = publishAttributes(soleTopic(topics));
+    try {
+      return await next();
+    } catch (error) {
+      attributes[ERROR_TYPE] = errorType(error);
+      throw error;
+    } finally {
+      publishing.record((performance.now() - startedAt) / 1000, attributes);
+    }
+  });
+
+  function settled(
+    { subscription, message, durationMs }: Run,
+    outcome: string,
+    failure?: string,
+  ): void {
+    const attributes: Attributes = processAttributes(message.topic, subscription);
+    attributes['outbox.outcome'] = outcome;
+    if (failure) attributes[ERROR_TYPE] = failure;
+    consumed.add(1, attributes);
+    if (durationMs !== undefined) processing.record(durationMs / 1000, attributes);
+  }
+
+  return events.events$.subscribe((event) => {
+    switch (event.type) {
+      case 'published':
+        return sent.add(event.count, publishAttributes(event.topic));
+      case 'handled':
+      case 'postponed':
+        return settled(event, event.type);
+      case 'retrying':
+        return settled(event, event.type, errorType(event.error));
+      case 'dead-lettered':
+        buried.add(1, { [SUBSCRIPTION]: event.subscription, 'outbox.reason': event.reason });
+        return settled(event, event.type, errorType(event.error));
+      case 'lease-lost':
+        return lost.add(event.messageIds.length, { [SUBSCRIPTION]: event.subscription });
+      case 'reconnecting':
+        return reconnects.add(1, { [SUBSCRIPTION]: event.subscription });
+      case 'change-reader-reconnecting':
+        return reconnects.add(1, { [STREAM]: event.stream });
+      case 'primary-changed':
+        return failovers.add(1, { 'outbox.reason': event.reason });
+      case 'changes-applied':
+        applied.add(event.count, { [MEMBER]: event.member });
+        return applying.record(event.durationMs / 1000, { [MEMBER]: event.member });
+      case 'change-member-failing':
+        return failures.add(1, { [MEMBER]: event.member, [ERROR_TYPE]: errorType(event.error) });
+      case 'rebuild-started':
+        return rebuilds.add(1, { [MEMBER]: event.member, 'outbox.reason': event.reason });
+    }
+  });
+}

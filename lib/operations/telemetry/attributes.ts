@@ -1,0 +1,32 @@
+import type { Attributes } from '@opentelemetry/api';
+
+// The names follow OpenTelemetry's semantic conventions for messaging.
+
+export const SCOPE = 'nestjs-pg-outbox';
+export const SUBSCRIPTION = 'messaging.destination.subscription.name';
+export const ERROR_TYPE = 'error.type';
+export const MEMBER = 'outbox.change_subscriber.name';
+export const STREAM = 'outbox.change_stream.name';
+
+/** A call that mixes topics has no destination. */
+export function publishAttributes(topic: string | undefined): Attributes {
+  return operation('publish', 'send', topic);
+}
+
+export function processAttributes(topic: string | undefined, subscription: string): Attributes {
+  return { ...operation('process', 'process', topic), [SUBSCRIPTION]: subscription };
+}
+
+export function soleTopic(topics: readonly string[]): string | undefined {
+  const [first] = topics;
+  return typeof first === 'string' && topics.every((topic) => topic === first) ? first : undefined;
+}
+
+function operation(name: string, type: string, topic: string | undefined): Attributes {
+  return {
+    'messaging.system': SCOPE,
+    'messaging.operation.name': name,
+    'messaging.operation.type': type,
+    ...(topic !== undefined && { 'messaging.destination.name': topic }),
+  };
+}

@@ -1,0 +1,1 @@
+export { OutboxTelemetryModule, type OutboxTelemetryOptions } from './telemetry.module.js';

@@ -1,0 +1,145 @@
+import { join, Sql, sql } from '../../postgres/sql.js';
+import { type AdminQueries, epochMs } from './admin-queries.js';
+import { matchingSubscriptions } from './criteria.js';
+import { isRunning } from './views.js';
+
+export interface BacklogRow {
+  /** Null for the messages that wait for a first subscription. */
+  readonly name: string | null;
+  readonly topics: string[];
+  readonly abandonedTopics: string[];
+  readonly paused: boolean;
+  readonly lastSeenAt: number | null;
+  readonly ready: number;
+  readonly delayed: number;
+  readonly retrying: number;
+  readonly running: number;
+  readonly dead: number;
+  readonly heldKeys: number;
+  readonly oldestDueMs: number;
+  readonly estimated: boolean;
+}
+
+/** A table up to this size is read whole. Of a larger one about this many pages are sampled. */
+const SAMPLE_PAGES = 600;
+/** The rows to count one by one, shared among the piles that are not small. */
+const COUNTING_BUDGET = 50_000;
+const MIN_COUNTED = 1000;
+/** The front of a pile is read even when its size is estimated: the oldest messages are there. */
+const FRONT = 100;
+
+/** The parts of a subscription's backlog. Each is one range of an index, read in that order. */
+const PILES = {
+  ready: { table: 'deliveries', where: "state = 'ready'", order: 'topic, seq' },
+  parked: { table: 'deliveries', where: "state = 'parked'", order: 'topic, seq' },
+  due: { table: 'deliveries', where: 'wake_at <= now()', order: 'wake_at' },
+  delayed: { table: 'deliveries', where: 'wake_at > now()', order: 'wake_at' },
+  dead: { table: 'dead_letters', where: 'true', order: 'failed_at' },
+  held: { table: 'dead_letters', where: 'holds_key', order: 'key' },
+} as const;
+
+/**
+ * One statement whose cost does not grow with the backlog. A sample of pages tells the large piles
+ * from the small; the small ones are then counted, and the large ones keep their estimate.
+ */
+export function readBacklog(queries: AdminQueries, exact: boolean): Promise<BacklogRow[]> {
+  const s = queries.schema;
+  const percent = (table: string): Sql =>
+    sql`least(100, ${100 * SAMPLE_PAGES} * current_setting('block_size')::float8
+      / greatest(pg_relation_size(${`${s.text}.${table}`}), 1))`;
+  return queries.run(sql`
+    with share as materialized (
+      select ${exact ? 100 : percent('deliveries')}::float8 as deliveries,
+        ${exact ? 100 : percent('dead_letters')}::float8 as dead_letters
+    ), known as materialized ${matchingSubscriptions(s, {})},
+    sampled as materialized (${sampledPiles(s)}),
+    budget as materialized (
+      select greatest(${MIN_COUNTED}, ${COUNTING_BUDGET} / greatest(count(*), 1)) as cap
+      from sampled where n > ${MIN_COUNTED}
+    ), pile as (${join(
+      Object.entries(PILES).map(([name, pile]) => measuredPile(s, name, pile)),
+      ' union all ',
+    )}
+    ), totals as (
+      select id, sum(n) filter (where pile in ('ready', 'parked', 'due')) as due,
+        sum(n) filter (where pile = 'delayed') as delayed,
+        sum(failed) filter (where pile = 'delayed') as retrying,
+        sum(n) filter (where pile = 'dead') as dead, sum(n) filter (where pile = 'held') as held,
+        min(oldest) filter (where pile in ('ready', 'parked', 'due')) as oldest,
+        bool_or(estimated) as estimated
+      from pile group by id
+    )
+    select u.name, to_json(array(select unnest(routed.topics || stored.topics) group by 1 order by 1)) as topics,
+      to_json(array(select topic from ${s}.abandoned_routes where subscription = u.name
+        union select topic from unnest(stored.topics) topic
+          where topic <> all (coalesce(routed.topics, '{}')) order by 1)) as "abandonedTopics",
+      (select paused from ${s}.subscriptions where id = u.id) is true as paused,
+      ${epochMs('routed.last_seen_at')} as "lastSeenAt",
+      greatest(due - running, 0)::float8 as ready, delayed::float8, retrying::float8,
+      least(running, due)::float8 as running, dead::float8, held::float8 as "heldKeys",
+      greatest(${epochMs('now() - least(oldest, front.due_at)')}, 0) as "oldestDueMs", estimated
+    from known u join totals using (id),
+      lateral (select array_agg(topic) as topics, max(last_seen_at) as last_seen_at
+        from ${s}.routes where subscription_id = u.id) routed,
+      lateral (select array_agg(topic) as topics
+        from unnest(enum_range(null::${s}.delivery_state)) state,
+          ${s}.backlog_topics(u.id, state) topic) stored,
+      lateral (select coalesce(sum(cardinality(seqs)), 0) as running from ${s}.leases
+        where subscription_id = u.id and expires_at > now()) leased,
+      lateral (select min(head.due_at) as due_at
+        from unnest('{ready,parked}'::${s}.delivery_state[]) st(state),
+          ${s}.backlog_topics(u.id, st.state) t(topic), lateral (
+            select due_at from ${s}.deliveries d where subscription_id = u.id and d.state = st.state
+              and d.topic = t.topic and not ${isRunning(s)} order by seq limit ${FRONT}) head
+        where estimated) front
+    order by u.name`);
+}
+
+/** Gives `(id, pile, n, failed, oldest)`, scaled up from the sample. */
+function sampledPiles(s: Sql): Sql {
+  const sample = (table: string): Sql =>
+    sql`${s}.${new Sql(table)} d tablesample system ((select ${new Sql(table)} from share)) repeatable (0)`;
+  return sql`
+    select subscription_id as id,
+      case when state <> 'timer' then state::text when due then 'due' else 'delayed' end as pile,
+      round(n * 100 / deliveries) as n, round(failed * 100 / deliveries) as failed, oldest
+    from share, (
+      select subscription_id, state, wake_at <= now() as due, ${measures(s, 'deliveries')}
+      from ${sample('deliveries')} group by 1, 2, 3) found
+    union all
+    select subscription_id, pile, round(n * 100 / dead_letters), 0, null
+    from share, (
+      select subscription_id, count(*) as dead,
+        count(distinct key) filter (where holds_key) as held
+      from ${sample('dead_letters')} group by 1) found,
+      lateral (values ('dead', dead), ('held', held)) piles(pile, n)`;
+}
+
+/** Gives `(id, pile, n, failed, oldest, estimated)` for each subscription. */
+function measuredPile(
+  s: Sql,
+  name: string,
+  { table, where, order }: (typeof PILES)[keyof typeof PILES],
+): Sql {
+  const columns =
+    table === 'deliveries' ? sql`subscription_id, seq, attempts, due_at, wake_at` : sql`key`;
+  return sql`
+    select u.id, ${name} as pile,
+      case when seen < most then counted.n else greatest(counted.n, guess.n, 0) end as n,
+      case when seen < most then counted.failed else greatest(counted.failed, guess.failed, 0) end as failed,
+      least(counted.oldest, guess.oldest) as oldest, seen = most and most > 0 as estimated
+    from known u left join sampled guess on guess.id = u.id and guess.pile = ${name},
+      lateral (select case when share.${new Sql(table)} = 100 then 0
+        when guess.n > cap then ${FRONT} else 2 * cap end as most from share, budget) bound,
+      lateral (select count(*) as seen, ${measures(s, name === 'held' ? name : table)} from (
+        select ${columns} from ${s}.${new Sql(table)}
+        where subscription_id = u.id and ${new Sql(where)} order by ${new Sql(order)} limit most) d) counted`;
+}
+
+function measures(s: Sql, of: 'deliveries' | 'dead_letters' | 'held'): Sql {
+  if (of === 'deliveries') {
+    return sql`count(*) as n, count(*) filter (where attempts > 0) as failed,
+      min(coalesce(wake_at, due_at)) filter (where not ${isRunning(s)}) as oldest`;
+  }
+  return sql`count(${of === 'held' ? sql`distinct key` : sql`*`}) as n, 0 as failed, null::timestamptz as oldest`;
+}
