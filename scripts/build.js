@@ -1,5 +1,6 @@
 // Builds lib/ into dist/esm and dist/cjs. Files are replaced one by one, atomically and only when
 // they differ, so a process that is loading dist meanwhile never finds one missing or half written.
+import { createHash } from 'node:crypto';
 import {
   existsSync,
   mkdirSync,
@@ -10,9 +11,13 @@ import {
   writeFileSync,
 } from 'node:fs';
 import { dirname, join, resolve } from 'node:path';
-import ts from 'typescript';
 
 const dist = resolve('dist');
+const stamp = join(dist, '.inputs');
+const inputs = fingerprintInputs();
+if (holds(stamp, inputs)) process.exit(0);
+
+const { default: ts } = await import('typescript');
 const formats = {
   esm: { type: 'module', options: {} },
   cjs: {
@@ -45,6 +50,26 @@ for (const [name, format] of Object.entries(formats)) {
 
 for (const [path, text] of outputs) replaceFile(path, text);
 removeStaleFiles();
+replaceFile(stamp, inputs);
+
+function fingerprintInputs() {
+  const sources = readdirSync('lib', { recursive: true })
+    .filter((file) => file.endsWith('.ts'))
+    .map((file) => join('lib', file));
+  const settings = [
+    'scripts/build.js',
+    'tsconfig.json',
+    'tsconfig.build.json',
+    'package-lock.json',
+  ];
+  const hash = createHash('sha256');
+  for (const path of [...sources, ...settings]) hash.update(path).update(readFileSync(path));
+  return hash.digest('hex');
+}
+
+function holds(path, text) {
+  return existsSync(path) && readFileSync(path, 'utf8') === text;
+}
 
 function failOn(diagnostics) {
   if (diagnostics.length === 0) return;
@@ -53,7 +78,7 @@ function failOn(diagnostics) {
 }
 
 function replaceFile(path, text) {
-  if (existsSync(path) && readFileSync(path, 'utf8') === text) return;
+  if (holds(path, text)) return;
   mkdirSync(dirname(path), { recursive: true });
   const draft = `${path}.${process.pid}.draft`;
   writeFileSync(draft, text, { mode: text.startsWith('#!') ? 0o755 : 0o644 });
