@@ -1,4 +1,5 @@
 import { parseArgs } from 'node:util';
+import { installedPeer } from './peers.js';
 import type { Row } from './row.js';
 import { rows } from './rows/index.js';
 
@@ -47,6 +48,18 @@ export function parseCommandLine(): Options {
   const { only, alternatives, write, help } = values;
   if (only !== undefined && !['ours', ...PEERS].includes(only))
     throw new Error(`No entrant is called "${only}"`);
+  const whole =
+    PEERS.every((name) => installedPeer(name)?.specifier === name) &&
+    positionals.length === 0 &&
+    !only &&
+    !alternatives &&
+    !values.scale &&
+    !values['cpu-prof'];
+  if (write && !whole) {
+    console.warn(
+      '--write is ignored: the page takes only a whole run, with the newest peers on Node.js 24',
+    );
+  }
   return {
     rows: positionals.length > 0 ? [...new Set(positionals.flatMap(rowsNamed))] : rows,
     rounds: positive('--rounds', values.rounds),
@@ -54,7 +67,7 @@ export function parseCommandLine(): Options {
     cpuProf: values['cpu-prof'],
     only,
     alternatives,
-    write,
+    write: write && whole,
     help,
   };
 }

@@ -1,5 +1,6 @@
 import { type Options, parseCommandLine, USAGE } from './command-line.js';
 import { describeEnvironment } from './report/environment.js';
+import { writePage } from './report/page.js';
 import { printRow } from './report/terminal.js';
 import { type RowResult, runRow } from './run-row.js';
 import { startServer } from './server.js';
@@ -25,6 +26,7 @@ async function run(options: Options): Promise<void> {
       printRow(result, (performance.now() - startedAt) / 1000);
       results.push(result);
     }
+    if (options.write) await writePage(results, environment);
     if (results.some(({ entrants }) => entrants.some(({ failed }) => failed))) process.exitCode = 1;
   } finally {
     await cluster.destroy();

@@ -22,13 +22,13 @@ export interface Publisher {
 export interface Contender extends Publisher {
   /** How many times each message is handled. Default 1. */
   readonly copies?: number;
-  /** Selects the messages that are not yet acknowledged. */
+  /** Selects the messages that are not yet acknowledged, the newest first if an index can. */
   readonly unfinished: string;
   /** Resolves to the time at which, connected and with its schema checked, it began to consume. */
   consume(handle: Handle): Promise<number>;
   close(): Promise<void>;
 }
 
-export type Open = (url: string) => Promise<Contender>;
+export type Open<C = Contender> = (url: string) => Promise<C>;
 
 export const TOPIC = 'bench';

@@ -27,7 +27,7 @@ export async function openGraphile(url: string, settings: GraphileSettings): Pro
   let runner: Graphile.Runner | undefined;
 
   return {
-    unfinished: 'select from graphile_worker._private_jobs',
+    unfinished: 'select from graphile_worker._private_jobs order by id desc',
     // Its SQL functions are the documented way to add a job inside a transaction.
     publish: (tx, { payload }) =>
       tx.query({ name: 'add_job', text: ADD_JOB, values: [TOPIC, JSON.stringify(payload)] }),

@@ -19,7 +19,10 @@ export interface OutboxSetup {
 export interface OutboxContender extends Contender {
   /** The consuming app once there is one, and until then one that only publishes. */
   readonly app: () => INestApplicationContext;
+  readonly outbox: () => OutboxService;
 }
+
+const NEWEST_FIRST = 'order by subscription_id desc, state desc, topic desc, seq desc';
 
 export async function openOutbox(url: string, setup: OutboxSetup = {}): Promise<OutboxContender> {
   const {
@@ -55,8 +58,9 @@ export async function openOutbox(url: string, setup: OutboxSetup = {}): Promise<
 
   return {
     copies,
-    unfinished: 'select from outbox.deliveries',
+    unfinished: `select from outbox.deliveries ${NEWEST_FIRST}`,
     app: () => app,
+    outbox: () => outbox,
     publish: (tx, { payload, key }) => outbox.publish(TOPIC, payload, { tx, key }),
     publishMany: (tx, messages) =>
       outbox.publishMany(

@@ -1,18 +1,18 @@
-import type { Open } from '../contenders/contender.js';
+import type { Contender, Open } from '../contenders/contender.js';
 import type { GraphileSettings } from '../contenders/graphile-worker.js';
-import type { OutboxSetup } from '../contenders/outbox.js';
+import type { OutboxContender, OutboxSetup } from '../contenders/outbox.js';
 import type { BossSettings } from '../contenders/pg-boss.js';
 import type { Entrant, Figures, Line, Target, Trial } from '../row.js';
 
-export type Workload = (trial: Trial, open: Open) => Promise<Figures>;
+export type Workload<C = Contender> = (trial: Trial, open: Open<C>) => Promise<Figures>;
 
 export const OURS = 'nestjs-pg-outbox';
 
 export function ours(
-  workload: Workload,
+  workload: Workload<OutboxContender>,
   setup?: OutboxSetup | (() => Promise<OutboxSetup>),
 ): Entrant {
-  const open: Open = async (url) => {
+  const open: Open<OutboxContender> = async (url) => {
     const { openOutbox } = await import('../contenders/outbox.js');
     return openOutbox(url, typeof setup === 'function' ? await setup() : setup);
   };

@@ -1,5 +1,14 @@
 import type { Row } from '../row.js';
+import { enduranceRows } from './endurance.js';
+import { featureRows } from './features.js';
+import { handlerRows } from './handlers.js';
 import { keyRows } from './keys.js';
 import { throughputRows } from './throughput.js';
 
-export const rows: Row[] = [...throughputRows, ...keyRows];
+export const rows: Row[] = [
+  ...throughputRows,
+  ...keyRows,
+  ...enduranceRows,
+  ...handlerRows,
+  ...featureRows,
+];

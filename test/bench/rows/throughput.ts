@@ -16,12 +16,23 @@ export const sampling =
   (trial, open) =>
     latency(trial, open, samples);
 
-export const GRAPHILE_BULK: GraphileSettings = { concurrency: 24, localQueue: 500, batchDelay: 0 };
-export const GRAPHILE_PROMPT: GraphileSettings = { concurrency: 1, localQueue: -1, batchDelay: -1 };
+export const GRAPHILE_BULK: GraphileSettings = {
+  concurrency: 24,
+  localQueue: 2000,
+  batchDelay: 50,
+};
+export const GRAPHILE_LIVE: GraphileSettings = {
+  ...GRAPHILE_BULK,
+  batchDelay: 250,
+  refetchDelay: 100,
+};
+export const GRAPHILE_PROMPT: GraphileSettings = { concurrency: 4, localQueue: -1, batchDelay: -1 };
 export const BOSS_BULK: BossSettings = { workers: 2, batchSize: 5000, notify: false };
+export const BOSS_LIVE: BossSettings = { ...BOSS_BULK, workers: 1 };
 export const BOSS_PROMPT: BossSettings = { workers: 1, batchSize: 1, notify: true };
 
-const BACKLOG = draining({ count: 100_000 });
+export const BARE_INSERT = 'a bare INSERT';
+export const BACKLOG = draining({ count: 100_000 });
 const LONG_BACKLOG = draining({ count: 1_000_000, memory: true });
 
 export const throughputRows: Row[] = [
@@ -31,13 +42,15 @@ export const throughputRows: Row[] = [
       ours(BACKLOG),
       ...graphile(BACKLOG, [
         GRAPHILE_BULK,
-        { ...GRAPHILE_BULK, localQueue: 2000 },
-        { ...GRAPHILE_BULK, localQueue: 2000, batchDelay: 50 },
+        { concurrency: 24, localQueue: 500, batchDelay: 0 },
+        { ...GRAPHILE_BULK, localQueue: 5000 },
+        { ...GRAPHILE_BULK, localQueue: 10_000, batchDelay: 10 },
+        { ...GRAPHILE_BULK, concurrency: 4, localQueue: 5000 },
       ]),
       ...boss(BACKLOG, [
         BOSS_BULK,
-        { ...BOSS_BULK, batchSize: 1000 },
-        { ...BOSS_BULK, workers: 4, batchSize: 2000 },
+        { ...BOSS_BULK, batchSize: 10_000 },
+        { ...BOSS_BULK, workers: 4 },
       ]),
     ],
     lines: [rateLine('Drain 100,000 messages', { against: BEST_PEER, atLeast: 2.5 })],
@@ -66,21 +79,18 @@ export const throughputRows: Row[] = [
     entrants: [
       ours(publish),
       ...graphile(publish, [
+        GRAPHILE_LIVE,
+        { ...GRAPHILE_LIVE, concurrency: 1, refetchDelay: 500 },
         GRAPHILE_BULK,
-        { ...GRAPHILE_BULK, batchDelay: 250 },
-        { ...GRAPHILE_BULK, batchDelay: 250, refetchDelay: 100 },
       ]),
-      ...boss(publish, [
-        { ...BOSS_BULK, workers: 1 },
-        { ...BOSS_BULK, workers: 1, notify: true },
-      ]),
-      { label: 'a bare INSERT', run: bareInsert },
+      ...boss(publish, [BOSS_LIVE, { ...BOSS_LIVE, notify: true }]),
+      { label: BARE_INSERT, run: bareInsert },
     ],
     lines: [
       rateLine(
         'Publish in transactions from 16 connections, with a live subscriber',
         { against: BEST_PEER, atLeast: 3 },
-        { against: 'a bare INSERT', atLeast: 0.75 },
+        { against: BARE_INSERT, atLeast: 0.75 },
       ),
     ],
   },
@@ -99,7 +109,7 @@ export const throughputRows: Row[] = [
       ours(sampling(100)),
       ...graphile(sampling(100), [
         GRAPHILE_PROMPT,
-        { ...GRAPHILE_PROMPT, concurrency: 4 },
+        { ...GRAPHILE_PROMPT, concurrency: 1 },
         GRAPHILE_BULK,
       ]),
       ...boss(sampling(100), [BOSS_PROMPT, { ...BOSS_PROMPT, batchSize: 100 }]),

@@ -7,8 +7,8 @@ import { perSecond, Track } from './track.js';
 
 export interface DrainOptions extends Shape {
   readonly count: number;
-  /** What the handler does. Default: nothing. */
-  readonly work?: (n: number) => Promise<void>;
+  /** What the handler does. A throw is no delivery. Default: nothing. */
+  readonly work?: (n: number) => void | Promise<void>;
   /** Also compares live memory a tenth and nine tenths of the way through. */
   readonly memory?: boolean;
 }
@@ -20,8 +20,9 @@ export async function drain(trial: Trial, open: Open, options: DrainOptions): Pr
   const { work } = options;
   await track.load(trial.scaled(options.count));
   const handle: Handle = (payload, copy) => {
+    const working = work?.(payload.n);
     ledger.record(payload, copy);
-    return work?.(payload.n);
+    return working;
   };
   gc!();
   const startedAt = await contender.consume(handle);

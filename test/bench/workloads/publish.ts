@@ -3,8 +3,10 @@ import type { Figures, Trial } from '../row.js';
 import { messageMaker, range } from './messages.js';
 import { CONNECTIONS, inTransaction, openPool, perSecond, Track } from './track.js';
 
-const WARM_UP_MS = 700;
+const WARM_UP_MS = 1200;
 const MEASURED_MS = 1500;
+
+export const BARE_TABLE = 'create table bare (id bigserial primary key, topic text, payload json)';
 
 /** Keeps `loops` calls in flight for a time, and gives the calls per second. */
 export async function repeat(
@@ -43,7 +45,7 @@ export async function publish(trial: Trial, open: Open): Promise<Figures> {
 /** The same transactions with a plain INSERT, and nobody reading. */
 export async function bareInsert(trial: Trial): Promise<Figures> {
   const pool = openPool(trial.url);
-  await pool.query('create table bare (id bigserial primary key, topic text, payload json)');
+  await pool.query(BARE_TABLE);
   const make = messageMaker();
   let count = 0;
   const text = 'insert into bare (topic, payload) values ($1, $2)';

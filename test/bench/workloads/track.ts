@@ -77,12 +77,12 @@ export class Track<C extends Contender = Contender> {
   }
 
   /** Resolves to the time at which every message had been handled and acknowledged. */
-  async emptied(): Promise<number> {
+  async emptied(unfinished = this.contender.unfinished): Promise<number> {
     await until(() => this.backlog <= 0, PATIENCE);
     return until(async () => {
       // Taken before the query, whose own cost differs between contenders.
       const askedAt = performance.now();
-      const { rowCount } = await this.pool.query(`${this.contender.unfinished} limit 1`);
+      const { rowCount } = await this.pool.query(`${unfinished} limit 1`);
       return rowCount === 0 && askedAt;
     }, PATIENCE);
   }

@@ -1,0 +1,130 @@
+import type { features } from '../contenders/outbox-features.js';
+import type { OutboxSetup } from '../contenders/outbox.js';
+import type { Entrant, Row } from '../row.js';
+import { adminCalls, inboxRecords, startAndStop } from '../workloads/operations.js';
+import { insertThroughOrms, ORMS, publishThroughOrms } from '../workloads/orms.js';
+import { bareInsert, publish } from '../workloads/publish.js';
+import { graphile, ours, rateLine, timeLine } from './entrants.js';
+import {
+  BACKLOG,
+  BARE_INSERT,
+  draining,
+  GRAPHILE_BULK,
+  GRAPHILE_PROMPT,
+  sampling,
+} from './throughput.js';
+
+const using = (name: keyof typeof features) => async (): Promise<OutboxSetup> =>
+  (await import('../contenders/outbox-features.js')).features[name]();
+
+const withTelemetry = async (): Promise<OutboxSetup> =>
+  (await import('../contenders/outbox-telemetry.js')).setup;
+
+/** With no target to meet, one round shows whether anything stands out. */
+function timing(name: string, title: string, ...entrants: Entrant[]): Row {
+  return { name, rounds: 1, entrants, lines: [rateLine(title)] };
+}
+
+function distant(...entrants: Entrant[]): Entrant[] {
+  return entrants.map((entrant) => ({ ...entrant, networkDelayMs: 2 }));
+}
+
+function failingOnce(): (n: number) => void {
+  const failed = new Set<number>();
+  return (n) => {
+    if (n % 2 === 0 || failed.delete(n)) return;
+    failed.add(n);
+    throw new Error('A first attempt fails');
+  };
+}
+
+export const featureRows: Row[] = [
+  timing(
+    'payload-10B',
+    'Drain payloads of 10 bytes',
+    ours(draining({ count: 100_000, bytes: 10 })),
+  ),
+  timing(
+    'payload-10kB',
+    'Drain payloads of 10 kB',
+    ours(draining({ count: 10_000, bytes: 10_000 })),
+  ),
+  timing('payload-1MB', 'Drain payloads of 1 MB', ours(draining({ count: 150, bytes: 1_000_000 }))),
+  timing(
+    'fanout',
+    'Drain a fan-out to five, in deliveries',
+    ours(draining({ count: 20_000 }), { copies: 5 }),
+  ),
+  timing(
+    'failures',
+    'Drain with every other message failing once',
+    ours(draining({ count: 30_000, work: failingOnce() }), { options: { retry: { delay: 0 } } }),
+  ),
+  timing('batch', 'Drain with a batch handler of 100', ours(BACKLOG, using('batch'))),
+  timing('schema', 'Drain with a zod schema', ours(BACKLOG, using('schema'))),
+  timing('nest-interceptor', 'Drain through an interceptor', ours(BACKLOG, using('interceptor'))),
+  timing(
+    'nest-request',
+    'Drain with a request-scoped subscriber',
+    ours(draining({ count: 50_000 }), using('requestScope')),
+  ),
+  timing(
+    'telemetry',
+    'Drain with traces and metrics on',
+    ours(draining({ count: 50_000 }), withTelemetry),
+  ),
+  timing(
+    'complete',
+    'Drain with `complete(tx)`',
+    ours(draining({ count: 5000 }), using('complete')),
+  ),
+  timing(
+    'rateLimit',
+    'Drain under a `rateLimit` of 1,000 per 100 ms',
+    ours(draining({ count: 20_000 }), { options: { rateLimit: { max: 1000, per: '100ms' } } }),
+  ),
+  timing('inbox', 'Record inbox ids, one to a transaction', ours(inboxRecords)),
+  {
+    name: 'orms',
+    rounds: 1,
+    entrants: [ours(publishThroughOrms), { label: BARE_INSERT, run: insertThroughOrms }],
+    lines: ORMS.map((orm) => ({ title: `Publish through ${orm}`, figure: orm, unit: '/s' })),
+  },
+  timing(
+    'network-drain',
+    'Drain with 2 ms of network delay',
+    ...distant(ours(BACKLOG), ...graphile(BACKLOG, [GRAPHILE_BULK])),
+  ),
+  timing(
+    'network-publish',
+    'Publish with 2 ms of network delay',
+    ...distant(ours(publish), { label: BARE_INSERT, run: bareInsert }),
+  ),
+  {
+    name: 'network-latency',
+    rounds: 1,
+    entrants: distant(ours(sampling(30)), ...graphile(sampling(30), [GRAPHILE_PROMPT])),
+    lines: [timeLine('Idle latency with 2 ms of network delay, median', 'median')],
+  },
+  {
+    name: 'admin',
+    rounds: 1,
+    entrants: [ours(adminCalls)],
+    lines: [
+      timeLine('`stats()` on a backlog of 1,000,000', 'stats', { atMost: 100 }),
+      timeLine('A page of `pending()` on it', 'pending'),
+      timeLine('A page of `deadLetters()` out of 20,000', 'deadLetters'),
+      { title: '`redrive()`', figure: 'redrive', unit: '/s' },
+      { title: '`discard()`', figure: 'discard', unit: '/s' },
+    ],
+  },
+  {
+    name: 'lifecycle',
+    entrants: [ours(startAndStop)],
+    lines: [
+      timeLine('First start-up of a Nest app, with the migration', 'migrating'),
+      timeLine('A later start-up', 'start'),
+      timeLine('Shutdown in the middle of a drain', 'stop'),
+    ],
+  },
+];
