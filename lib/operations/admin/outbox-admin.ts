@@ -175,7 +175,7 @@ export class OutboxAdmin {
       const { outcome, discarded } = await unsubscribeStep(this.#queries, id, scope);
       if (outcome === 'refused') {
         throw new AdminRefusedError(
-          `Subscription "${name}" has a backlog of pending messages or dead letters. Let it finish them, or pass "discard" to delete them`,
+          `Subscription "${name}" has a backlog of pending messages or dead letters. Let it finish them, or delete them with { discard: true } (--discard on the command line)`,
         );
       }
       yield discarded;

@@ -30,3 +30,8 @@ export function formatBytes(bytes: number | null): string {
   const power = Math.min(Math.floor(Math.log2(Math.max(bytes, 1)) / 10), BYTE_UNITS.length - 1);
   return `${roughly.format(bytes / 1024 ** power)} ${BYTE_UNITS[power]}`;
 }
+
+export function formatDue(time: Date): string {
+  const waitMs = time.getTime() - Date.now();
+  return waitMs > 0 ? `in ${formatDuration(Math.max(waitMs, 1000))}` : formatAge(time);
+}

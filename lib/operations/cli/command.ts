@@ -1,0 +1,28 @@
+import type { FlagName, Flags } from './flags.js';
+import type { Target } from './target.js';
+import type { Terminal } from './terminal.js';
+
+export interface Invocation {
+  readonly operands: readonly string[];
+  readonly flags: Flags;
+  readonly target: Target;
+  readonly terminal: Terminal;
+}
+
+export interface Report {
+  /** What `--json` prints. */
+  readonly data: unknown;
+  /** Lines for a person, in which control characters are escaped; or a script, printed as it is. */
+  readonly text: readonly string[] | { readonly verbatim: string };
+  readonly exitCode?: number;
+}
+
+export interface Command {
+  /** One word or two. */
+  readonly name: string;
+  /** Each `<required>`; the last may be `[many...]`. */
+  readonly operands?: readonly string[];
+  readonly summary: string;
+  readonly flags?: readonly FlagName[];
+  run(invocation: Invocation): Promise<Report> | Report;
+}

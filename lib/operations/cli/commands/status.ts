@@ -1,0 +1,57 @@
+import type { OutboxStats } from '../../admin/stats.js';
+import { allFindings } from '../../findings.js';
+import { describePrimary } from '../../text/primary.js';
+import { formatAge, formatBytes, formatCount, formatDuration } from '../../text/quantities.js';
+import { subscriptionState } from '../../text/states.js';
+import type { Command } from '../command.js';
+import { table } from '../table.js';
+
+export const status: Command = {
+  name: 'status',
+  summary: 'Show each backlog, and what needs attention',
+  flags: ['exact'],
+  async run({ flags, target }) {
+    const stats = await (await target.admin()).stats({ exact: flags.exact });
+    const findings = allFindings(stats, target.commandLine);
+    const sections = [
+      [`Primary: ${stats.primary ? describePrimary(stats.primary) : 'none'}`],
+      subscriptionLines(stats),
+      changeLines(stats),
+      findings.flatMap(({ message, fix }) => [`! ${message}`, `  ${fix}`]),
+    ];
+    return {
+      data: stats,
+      text: sections.flatMap((lines) => (lines.length > 0 ? ['', ...lines] : [])).slice(1),
+    };
+  },
+};
+
+function subscriptionLines({ subscriptions }: OutboxStats): string[] {
+  if (subscriptions.length === 0) return ['No subscriptions yet'];
+  const lines = table(subscriptions, {
+    subscription: ({ name }) => name,
+    state: subscriptionState,
+    ' ready': (row) => formatCount(row.ready, row.estimated),
+    ' running': (row) => formatCount(row.running),
+    ' delayed': (row) => formatCount(row.delayed, row.estimated),
+    ' dead': (row) => formatCount(row.dead, row.estimated),
+    ' held keys': (row) => formatCount(row.heldKeys, row.estimated),
+    ' oldest due': (row) => (row.ready > 0 ? formatDuration(row.oldestDueMs) : undefined),
+    'last seen': (row) => formatAge(row.lastSeenAt),
+  });
+  return subscriptions.some((row) => row.estimated)
+    ? [...lines, '~ is an estimate; --exact counts']
+    : lines;
+}
+
+function changeLines({ changeSubscribers }: OutboxStats): string[] {
+  if (changeSubscribers.length === 0) return [];
+  return table(changeSubscribers, {
+    'change subscriber': ({ name }) => name,
+    stream: ({ stream }) => stream,
+    state: ({ state }) => state,
+    ' lag': ({ lagBytes }) => formatBytes(lagBytes),
+    ' rebuilds': ({ rebuilds }) => formatCount(rebuilds),
+    'last rebuilt': ({ lastRebuiltAt }) => formatAge(lastRebuiltAt),
+  });
+}

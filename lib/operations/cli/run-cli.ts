@@ -1,0 +1,74 @@
+import { InvalidOptionsError } from '../../errors.js';
+import { NoPrimaryError } from '../../postgres/errors.js';
+import { errorMessage } from '../text/errors.js';
+import { printable, printableJson } from '../text/printable.js';
+import type { Command, Report } from './command.js';
+import { changeCommands } from './commands/changes.js';
+import { deadLetterCommands } from './commands/dead-letters.js';
+import { pendingCommands } from './commands/pending.js';
+import { schemaCommands } from './commands/schema.js';
+import { status } from './commands/status.js';
+import { subscriptionCommands } from './commands/subscriptions.js';
+import { doctor } from './doctor/doctor.js';
+import { CliError, ExitCode } from './exit.js';
+import { parseCommand } from './parse-command.js';
+import { Target } from './target.js';
+import { type Streams, Terminal } from './terminal.js';
+
+const COMMANDS: readonly Command[] = [
+  status,
+  doctor,
+  ...deadLetterCommands,
+  ...pendingCommands,
+  ...subscriptionCommands,
+  ...changeCommands,
+  ...schemaCommands,
+];
+
+/** Runs one command line, and gives its exit code. */
+export async function runCli(
+  args: readonly string[],
+  io: Streams & { readonly env: NodeJS.ProcessEnv },
+): Promise<number> {
+  let target: Target | undefined;
+  try {
+    const parsed = parseCommand(args, COMMANDS);
+    if ('help' in parsed) {
+      io.stdout.write(render(parsed.help));
+      return args.length === 0 ? ExitCode.usage : ExitCode.done;
+    }
+    const { command, operands, flags } = parsed;
+    target = new Target(flags, io.env);
+    const terminal = new Terminal(io, flags.yes === true);
+    const report = await command.run({ operands, flags, target, terminal });
+    io.stdout.write(flags.json ? `${printableJson(report.data)}\n` : render(report.text));
+    return report.exitCode ?? ExitCode.done;
+  } catch (error) {
+    io.stderr.write(render([inFlagWords(error)]));
+    return exitCodeOf(error);
+  } finally {
+    await target?.close();
+  }
+}
+
+function render(text: Report['text']): string {
+  return 'verbatim' in text ? text.verbatim : text.map((line) => `${printable(line)}\n`).join('');
+}
+
+/** The admin API checks the filters, and names them as its own options. */
+function inFlagWords(error: unknown): string {
+  if (!(error instanceof InvalidOptionsError)) return errorMessage(error);
+  return error.message
+    .replace(/^(OutboxAdmin\.\w+|Usage): /, '')
+    .replace(/option "ids\.\d+"/g, 'each id')
+    .replace(
+      /option "([\w-]+)"/g,
+      (_, name: string) => `--${name.replace(/[A-Z]/g, '-$&').toLowerCase()}`,
+    );
+}
+
+function exitCodeOf(error: unknown): number {
+  if (error instanceof CliError) return error.exitCode;
+  if (error instanceof InvalidOptionsError) return ExitCode.usage;
+  return error instanceof NoPrimaryError ? ExitCode.unreachable : ExitCode.failed;
+}
