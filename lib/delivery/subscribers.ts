@@ -21,7 +21,7 @@ import type { Database } from '../postgres/database.js';
 import { reconnect } from '../postgres/reconnect.js';
 import type { Transactions } from '../publishing/transactions/transactions.js';
 import { PublishStatements } from '../store/publish-statements.js';
-import { SubscriptionStore } from '../store/subscriptions.js';
+import { type AbandonedRoute, SubscriptionStore } from '../store/subscriptions.js';
 import { OutageGrace } from './outage-grace.js';
 import { Quarantine } from './quarantine.js';
 import { type DeliveryContext, Subscriber } from './subscriber.js';
@@ -44,7 +44,7 @@ export class Subscribers implements Consumer {
   private readonly upkeep = new Subscription();
   private subscribers: readonly Subscriber[] = [];
   private listener: Listener | undefined;
-  private abandoned = new Set<string>();
+  private abandoned = new Map<string, AbandonedRoute>();
 
   constructor(
     private readonly settings: OutboxSettings,
@@ -139,24 +139,26 @@ export class Subscribers implements Consumer {
 
   private keepHouse(): Observable<unknown> {
     return defer(() => this.store.keepHouse(this.subscribers)).pipe(
-      tap((routes) => {
-        const known = this.abandoned;
-        this.abandoned = new Set();
-        for (const { subscription, topic, lastSeenAt } of routes) {
-          const route = JSON.stringify([subscription, topic]);
-          this.abandoned.add(route);
-          if (known.has(route)) continue;
-          this.events.emit({
-            type: 'subscription-abandoned',
-            subscription,
-            topic,
-            lastSeenAt: new Date(lastSeenAt),
-          });
-        }
-      }),
+      tap((routes) => this.reportAbandoned(routes)),
       repeat({ delay: HOUSEKEEPING_MS }),
       reconnect(this.database, {}),
     );
+  }
+
+  private reportAbandoned(routes: readonly AbandonedRoute[]): void {
+    const before = this.abandoned;
+    this.abandoned = new Map(routes.map((r) => [JSON.stringify([r.subscription, r.topic]), r]));
+    for (const [route, { lastSeenAt, ...names }] of this.abandoned) {
+      if (before.delete(route)) continue;
+      this.events.emit({
+        type: 'subscription-abandoned',
+        ...names,
+        lastSeenAt: new Date(lastSeenAt),
+      });
+    }
+    for (const { subscription, topic } of before.values()) {
+      this.events.emit({ type: 'subscription-attended', subscription, topic });
+    }
   }
 }
 

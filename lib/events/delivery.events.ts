@@ -70,5 +70,11 @@ export type DeliveryEvent =
       readonly topic: string;
       readonly lastSeenAt: Date;
     }
+  /** That backlog has a subscriber again, or is gone. */
+  | {
+      readonly type: 'subscription-attended';
+      readonly subscription: string;
+      readonly topic: string;
+    }
   /** Shutdown ran out of time, and released messages whose handlers were still running. */
   | { readonly type: 'drain-timed-out'; readonly subscription: string; readonly running: number };

@@ -1,3 +1,4 @@
+import { AsyncResource } from 'node:async_hooks';
 import type { StandardSchemaV1 } from '@standard-schema/spec';
 import { OutboxError } from '../errors.js';
 import type { HandlerHook, OutboxHooks } from '../hooks.js';
@@ -76,7 +77,9 @@ export class Handler {
     }
     for (const call of calls.values()) {
       try {
-        await (this.around || this.hooks.around.length > 0 ? this.wrap(call) : this.invoke(call));
+        const run = this.around || this.hooks.around.length > 0 ? this.wrap : this.invoke;
+        // A scope of its own, or what one handler puts in an AsyncLocalStorage would reach the next.
+        await new AsyncResource('OutboxHandler').runInAsyncScope(run, this, call);
       } catch (error) {
         for (const delivery of call.deliveries) delivery.failure ??= { error };
       }
