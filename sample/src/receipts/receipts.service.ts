@@ -1,0 +1,17 @@
+import { Injectable } from '@nestjs/common';
+import { OutboxSubscriber, RejectMessage } from 'nestjs-pg-outbox';
+import { type Order, orderPlaced } from '../orders/order.js';
+import { Mailer } from './mailer.js';
+
+@Injectable()
+export class ReceiptsService {
+  constructor(private readonly mailer: Mailer) {}
+
+  @OutboxSubscriber(orderPlaced, { name: 'send-receipt', retry: { delay: '300ms' } })
+  async send(order: Order): Promise<void> {
+    const outcome = await this.mailer.send({ to: order.email, subject: `Your order ${order.id}` });
+    // Any error is retried, except RejectMessage, which makes a dead letter at once.
+    if (outcome === 'busy') throw new Error('The mail server is busy');
+    if (outcome === 'no-such-mailbox') throw new RejectMessage('No such mailbox');
+  }
+}
