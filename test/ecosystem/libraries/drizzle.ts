@@ -1,9 +1,8 @@
 import { drizzle as overPg } from 'drizzle-orm/node-postgres';
 import type { PgDatabase, PgQueryResultHKT } from 'drizzle-orm/pg-core';
 import { drizzle as overPostgresJs } from 'drizzle-orm/postgres-js';
-import pg from 'pg';
 import type postgres from 'postgres';
-import type { Connect, Library } from './library.js';
+import { type Connect, createPool, type Library } from './library.js';
 
 type Database = PgDatabase<PgQueryResultHKT>;
 
@@ -19,7 +18,7 @@ function library(db: Database, close: () => Promise<void>): Library<Database> {
 
 export const connectDrizzle: Connect<Database> = async (
   url,
-  { max, log, pool = new pg.Pool({ connectionString: url, max }) },
+  { max, log, pool = createPool({ connectionString: url, max }) },
 ) => library(overPg(pool, { logger: log && { logQuery: log } }), () => pool.end());
 
 export function connectDrizzleOverPostgresJs(driver: typeof postgres): Connect<Database> {

@@ -1,9 +1,8 @@
 import type * as Kysely from 'kysely';
-import pg from 'pg';
-import { bracket, type Connect, SAVEPOINT } from './library.js';
+import { bracket, type Connect, createPool, SAVEPOINT } from './library.js';
 
 export function connectKysely(kysely: typeof Kysely): Connect<Kysely.Transaction<unknown>> {
-  return async (url, { max, log, pool = new pg.Pool({ connectionString: url, max }) }) => {
+  return async (url, { max, log, pool = createPool({ connectionString: url, max }) }) => {
     const db = new kysely.Kysely<unknown>({
       dialect: new kysely.PostgresDialect({ pool }),
       log,

@@ -1,4 +1,4 @@
-import type pg from 'pg';
+import pg from 'pg';
 
 /** One database library, connected, behind the calls that tests and benchmarks need. */
 export interface Library<Tx = unknown> {
@@ -22,6 +22,11 @@ export interface LibraryOptions {
 }
 
 export type Connect<Tx = unknown> = (url: string, options: LibraryOptions) => Promise<Library<Tx>>;
+
+/** `end` resolves before its sockets close, so dropping the database can still hit an idle client. */
+export function createPool(config: pg.PoolConfig, driver = pg): pg.Pool {
+  return new driver.Pool(config).on('error', () => {});
+}
 
 /** For the libraries that leave transactions or savepoints to SQL. */
 export async function bracket<T>(

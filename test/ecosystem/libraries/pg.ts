@@ -1,10 +1,10 @@
 import pg from 'pg';
-import { bracket, type Connect, SAVEPOINT, TRANSACTION } from './library.js';
+import { bracket, type Connect, createPool, SAVEPOINT, TRANSACTION } from './library.js';
 
 export function connectPg(driver = pg, config: pg.PoolConfig = {}): Connect<pg.PoolClient> {
   return async (
     url,
-    { max, pool = new driver.Pool({ connectionString: url, max, ...config }) },
+    { max, pool = createPool({ connectionString: url, max, ...config }, driver) },
   ) => {
     const idle = new driver.Client({ connectionString: url, ...config });
     await idle.on('error', () => {}).connect();
