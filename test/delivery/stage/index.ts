@@ -1,0 +1,12 @@
+export { Latch, untilAborted } from './latch.js';
+export {
+  type Definition,
+  fail,
+  NAME,
+  record,
+  subscribe,
+  type Subscribing,
+  TOPIC,
+} from './recorder.js';
+export { ascending, createStage, type Instance, range, type Stage } from './stage.js';
+export { hangNext, isAcknowledgement, isClaim, roundTripsDuring } from './statements.js';

@@ -1,0 +1,112 @@
+import { migrationSql } from '../../lib/index.js';
+import { createStage } from '../delivery/stage/index.js';
+import { claimRequest, ExchangeClient } from './exchange-client.js';
+
+async function connect() {
+  const stage = await createStage();
+  await stage.query(migrationSql());
+  await stage.query('alter table outbox.deliveries set (autovacuum_enabled = off)');
+  const worker = await ExchangeClient.register(await stage.pool.connect());
+  return {
+    stage,
+    worker,
+    load: (count: number, key = 'null', size = 1) =>
+      stage.query(`insert into outbox.deliveries
+          (subscription_id, state, seq, id, created_at, due_at, turn, topic, key, payload)
+        select ${worker.subscription}, 'ready', seq, lpad(to_hex(seq), 32, '0')::uuid, now(), now(),
+          case when ${key} is not null then seq end, 'a', ${key}, repeat('1', ${size})
+        from generate_series(1, ${count}) seq`),
+    /** Pages touched stand in for time, and do not depend on the machine. */
+    claim: async (changes = {}) => {
+      const claim = claimRequest(changes);
+      const explain = `explain (analyze, buffers, format json) ${worker.statement({ claim })}`;
+      const { Plan } = (await worker.client.query(explain)).rows[0]['QUERY PLAN'][0];
+      const pages = Plan['Shared Hit Blocks'] + Plan['Shared Read Blocks'];
+      return { pages, token: claim.token, messages: await worker.read(claim.token) };
+    },
+  };
+}
+
+describe('a claim', () => {
+  it.each([
+    ['1,000,000 plain', 1_000_000, 'null'],
+    ['100,000 keyed', 100_000, '(seq % 5000)::text'],
+  ])(
+    'takes exactly its limit from %s rows of a table analyzed when empty, and reads little',
+    async (_, count, key) => {
+      const { stage, load, claim } = await connect();
+      await stage.query('vacuum analyze outbox.deliveries, outbox.leases');
+      // The session keeps the plans that it makes now.
+      for (let n = 0; n < 8; n++) await claim();
+      await load(count, key);
+      await claim({ limit: 100 });
+
+      const { pages, messages } = await claim({ limit: 100 });
+      expect(messages.map(({ seq }) => seq)).toEqual(
+        Array.from({ length: 100 }, (_, n) => 101 + n),
+      );
+      expect(pages).toBeLessThan(1000);
+    },
+    120_000,
+  );
+
+  it('costs its batch, not the backlog, once the followers of a busy key are parked', async () => {
+    const { load, claim } = await connect();
+    await load(20_010, `case when seq <= 20000 then 'busy' end`);
+    await claim({ limit: 1 });
+    for (let n = 0; n < 10; n++) await claim({ tidy: true, limit: 1 });
+    await claim();
+    expect((await claim()).pages).toBeLessThan(150);
+  });
+
+  it('is bounded in bytes, but always takes one message', async () => {
+    const { load, claim } = await connect();
+    await load(10, 'null', 1000);
+    expect((await claim({ maxBytes: 3500 })).messages).toHaveLength(3);
+    expect((await claim({ maxBytes: 10 })).messages).toHaveLength(1);
+  });
+
+  it('waits for another of its subscription, and so never takes the same message', async () => {
+    const { stage, worker, load } = await connect();
+    await load(2);
+    const rival = await ExchangeClient.register(await stage.pool.connect());
+    const [first, second] = [claimRequest({ limit: 1 }), claimRequest({ limit: 1 })];
+    await worker.client.query('begin');
+    await worker.exchange({ claim: first });
+    const raced = rival.exchange({ claim: second });
+    await worker.client.query('select pg_sleep(0.2); commit');
+    await raced;
+    expect([await worker.read(first.token), await rival.read(second.token)]).toMatchObject([
+      [{ seq: 1 }],
+      [{ seq: 2 }],
+    ]);
+  });
+});
+
+describe('a token whose lease has ended', () => {
+  it('can neither acknowledge, fail, renew nor complete a message that another now holds', async () => {
+    const { stage, worker, load, claim } = await connect();
+    await load(2);
+    const { token } = await claim();
+    await stage.query('update outbox.leases set expires_at = now()');
+    await worker.exchange({ maxDeliveries: 5, claim: claimRequest() });
+    const snapshot = () =>
+      Promise.all(
+        ['deliveries', 'leases'].map((table) => stage.query(`select ctid, * from outbox.${table}`)),
+      );
+    const before = await snapshot();
+
+    const outcomes = [{ seq: 2, spent: true, delayMs: 1000 }];
+    for (const write of [
+      { token, renew: true },
+      { token, renew: true, handled: '{1}', outcomes },
+    ]) {
+      expect((await worker.exchange({ leases: [write] })).leases).toEqual({ [token]: null });
+    }
+    await expect(
+      stage.query('select outbox.complete($1, $2, 1)', [worker.subscription, token]),
+    ).rejects.toThrow('lease');
+    expect(await snapshot()).toEqual(before);
+    expect(before.map((rows) => rows.length)).toEqual([2, 1]);
+  });
+});

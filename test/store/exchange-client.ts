@@ -1,0 +1,59 @@
+import { randomUUID } from 'node:crypto';
+import type { ClientBase } from 'pg';
+import type { ClaimRequest, ExchangeReply, ExchangeRequest } from '../../lib/store/exchange.js';
+
+export const TOPICS = ['a', 'b'];
+
+export function claimRequest(changes: Partial<ClaimRequest> = {}): ClaimRequest {
+  return {
+    token: randomUUID(),
+    topics: TOPICS,
+    after: 0,
+    tidy: false,
+    freedKeys: undefined,
+    limit: 10,
+    run: 1,
+    maxBytes: 2 ** 23,
+    suspectAt: 2,
+    alone: false,
+    rateLimit: undefined,
+    ...changes,
+  };
+}
+
+/** Speaks a worker's side of the protocol, one chosen step at a time. */
+export class ExchangeClient {
+  private constructor(
+    readonly client: ClientBase,
+    readonly subscription: number,
+  ) {}
+
+  static async register(client: ClientBase): Promise<ExchangeClient> {
+    const { rows } = await client.query(`select outbox.register($1) -> 'worker' as id`, [
+      JSON.stringify([{ name: 'worker', topics: TOPICS }]),
+    ]);
+    return new ExchangeClient(client, rows[0].id);
+  }
+
+  statement(changes: Partial<ExchangeRequest>): string {
+    const request = {
+      leaseMs: 3_600_000,
+      hold: true,
+      leases: [],
+      disowned: [],
+      wake: [],
+      ...changes,
+    };
+    const literal = this.client.escapeLiteral(JSON.stringify(request));
+    return `select outbox.exchange(${this.subscription}, ${literal}) as reply`;
+  }
+
+  async exchange(changes: Partial<ExchangeRequest>): Promise<Omit<ExchangeReply, 'messages'>> {
+    return (await this.client.query(this.statement(changes))).rows[0].reply;
+  }
+
+  async read(token: string): Promise<{ id: string; seq: number }[]> {
+    const text = 'select id, seq::int from outbox.read_claim($1, $2)';
+    return (await this.client.query(text, [this.subscription, token])).rows;
+  }
+}

@@ -1,0 +1,108 @@
+import { migrationSql, SchemaError } from '../../lib/index.js';
+import { ascending, createStage, range, record } from '../delivery/stage/index.js';
+import { until } from '../support/index.js';
+
+const verifyOnly = { migrate: false };
+
+describe('migrations', () => {
+  it('let ten instances start together on an empty database, and make one schema', async () => {
+    const stage = await createStage();
+    const worker = record<number>();
+    const apps = await Promise.all(range(10).map(() => stage.start([worker])));
+    await Promise.all(apps.map((app, n) => app.publish(n)));
+    await stage.untilEmpty();
+
+    expect(ascending(worker.started)).toEqual(range(10));
+    expect(await stage.query('select version from outbox.migrations')).toEqual([{ version: 1 }]);
+    expect(await stage.count('outbox.subscriptions')).toBe(1);
+  });
+
+  it('keep two schemas of one database apart, whatever their names', async () => {
+    const stage = await createStage();
+    const schemas = ['Shop-Outbox', 'select'];
+    const workers = schemas.map(() => record());
+    for (const [n, schema] of schemas.entries()) {
+      const app = await stage.start([workers[n]!], { schema });
+      await stage.untilAsleep();
+      await app.publish(schema, { key: 'k', dedupeId: 'd' });
+    }
+    await stage.query(`select "Shop-Outbox".publish('order.placed', '"by SQL"', key => 'k')`);
+    await until(() => workers.flatMap(({ handled }) => handled).length === 3);
+
+    expect(workers.map(({ started }) => started)).toEqual([['Shop-Outbox', 'by SQL'], ['select']]);
+    expect(await stage.count(`pg_namespace where nspname = 'outbox'`)).toBe(0);
+    expect(await stage.count(`pg_class where relnamespace = 'public'::regnamespace`)).toBe(0);
+  });
+
+  it('accept the schema of a later release, and objects that someone added', async () => {
+    const stage = await createStage();
+    await stage.query(migrationSql());
+    await stage.query(`alter table outbox.deliveries add column priority int;
+      create index on outbox.dead_letters (correlation_id);
+      insert into outbox.migrations (version, inventory) select 2, inventory from outbox.migrations`);
+    const worker = record();
+    await stage.start([worker], verifyOnly);
+    await (await stage.start([worker])).publish('from release N');
+    await stage.untilEmpty();
+    expect(worker.started).toEqual(['from release N']);
+  });
+
+  it("refuse a schema that has someone else's migrations table", async () => {
+    const stage = await createStage();
+    await stage.query('create table migrations (id serial, name text)');
+    await expect(stage.start([], { schema: 'public' })).rejects.toThrow(
+      /"migrations" table.*"schema" option/,
+    );
+  });
+
+  it('leave nothing behind when they fail', async () => {
+    const stage = await createStage();
+    await stage.query('create schema outbox; create table outbox.leases (id int)');
+    await expect(stage.start()).rejects.toThrow('leases');
+    expect(
+      await stage.query(`select tablename from pg_tables where schemaname = 'outbox'`),
+    ).toEqual([{ tablename: 'leases' }]);
+  });
+});
+
+describe('migrate: false', () => {
+  it('refuses an empty database with the command that mends it, and creates nothing', async () => {
+    const stage = await createStage();
+    const started = stage.start([], { ...verifyOnly, schema: 'shop' });
+    await expect(started).rejects.toThrow(SchemaError);
+    await expect(started).rejects.toThrow('nestjs-pg-outbox migrate --schema shop');
+    expect(await stage.count(`pg_namespace where nspname = 'shop'`)).toBe(0);
+  });
+
+  it('runs on what migrationSql() made, which may be applied twice', async () => {
+    const stage = await createStage();
+    await stage.query(migrationSql());
+    await stage.query(migrationSql());
+    const worker = record();
+    await (await stage.start([worker], verifyOnly)).publish(1);
+    await stage.untilEmpty();
+    expect(worker.started).toEqual([1]);
+  });
+
+  it('names each object that has drifted', async () => {
+    const stage = await createStage();
+    await stage.query(migrationSql());
+    await stage.query(`drop index outbox.deliveries_timers;
+      drop table outbox.rate_grants;
+      alter table outbox.leases set unlogged;
+      alter table outbox.dead_letters alter seq drop not null;
+      alter table outbox.deliveries disable trigger announce;
+      create or replace function outbox.wake(p_topic text) returns void language sql as 'select null::void'`);
+    const error = await stage.start([], verifyOnly).then(() => '', String);
+    for (const name of [
+      'deliveries_timers',
+      'rate_grants',
+      'leases',
+      'dead_letters.seq',
+      'deliveries.announce',
+      'function wake',
+    ]) {
+      expect(error).toContain(name);
+    }
+  });
+});

@@ -1,0 +1,241 @@
+import fc from 'fast-check';
+import type { ClientBase } from 'pg';
+import type { OutboxAdmin } from '../../lib/index.js';
+import type { ClaimRequest, StoredOutcome } from '../../lib/store/exchange.js';
+import { claimRequest, type ExchangeClient, TOPICS } from './exchange-client.js';
+import type { Modelled, QueueModel } from './queue-model.js';
+
+export interface World {
+  readonly model: QueueModel;
+  readonly worker: ExchangeClient;
+  /** A second session, for a publisher that keeps its transaction open. */
+  readonly rival: ClientBase;
+  readonly admin: OutboxAdmin;
+}
+
+/** Takes one step on the database and on the model, and compares. */
+export type Step = (world: World) => Promise<unknown>;
+
+const HOUR_MS = 3_600_000;
+const OUTCOMES = {
+  retried: { spent: true, delayMs: HOUR_MS },
+  'retried at once': { spent: true },
+  dead: { spent: true, reason: 'rejected', error: { name: 'Error', message: 'No' } },
+  released: {},
+} satisfies Record<string, Omit<StoredOutcome, 'seq'>>;
+type Ending = keyof typeof OUTCOMES | 'handled' | 'completed';
+
+const pick = <T>(items: readonly T[], n: number): T | undefined => items[n % items.length];
+
+async function publish(
+  { model, worker }: World,
+  given: { topic: string; key?: string; dedupeId?: string; delayed: boolean; replace: boolean },
+) {
+  const { topic, key, dedupeId, delayed, replace } = given;
+  const matches = model.unclaimed(topic, dedupeId);
+  const { rows } = await worker.client.query(
+    `select outbox.publish($1, '0', key => $2, dedupe_id => $3, delay => $4, on_duplicate => $5) as id`,
+    [topic, key, dedupeId, delayed ? '1 hour' : null, replace ? 'replace' : 'keep'],
+  );
+  const { id } = rows[0];
+  if (id === null) return expect([replace, matches.length > 0]).toEqual([false, true]);
+  // Of a returned message and its newer twin, either may be the one that is replaced.
+  const left = await storedIds(worker.client);
+  const replaced = matches.filter((match) => !left.includes(match.id));
+  expect(replaced.length).toBeLessThanOrEqual(replace ? 1 : 0);
+  model.remove(...replaced);
+  model.add({ id, topic, key, dedupeId }, delayed);
+}
+
+async function cancel({ model, worker }: World, topic: string, dedupeId: string) {
+  const matches = model.unclaimed(topic, dedupeId);
+  const { rows } = await worker.client.query('select outbox.cancel($1, $2)', [topic, dedupeId]);
+  expect(rows[0].cancel).toBe(matches.length > 0);
+  model.remove(...matches);
+}
+
+export async function claim(
+  { model, worker }: World,
+  changes: Partial<ClaimRequest>,
+  locked = false,
+) {
+  const request = claimRequest(changes);
+  const reply = await worker.exchange({ hold: model.hold, claim: request });
+  const rows = await worker.read(request.token);
+  expect(rows.length).toBeLessThanOrEqual(request.limit);
+  const taken: Modelled[] = [];
+  for (const { id } of rows) {
+    const message = model.messages.find((each) => each.id === id) as Modelled;
+    expect({ ...message, allowed: model.mayClaim(message, request.topics, taken) }).toMatchObject({
+      allowed: true,
+    });
+    taken.push(message);
+  }
+  for (const message of taken) message.state = 'leased';
+  if (rows.length > 0) {
+    model.leases.set(
+      request.token,
+      rows.map(({ seq }, n) => ({ seq, message: taken[n] as Modelled })),
+    );
+  } else if (request.after === 0 && !locked && !reply.claim?.more) {
+    expect({ stuck: model.messages.filter((m) => model.mayClaim(m, request.topics)) }).toEqual({
+      stuck: [],
+    });
+  }
+  return rows.length > 0 || reply.claim?.more;
+}
+
+/** Runs `step` while a publisher has the match of a dedupe id locked. */
+async function whileLocked(world: World, topic: string, dedupeId: string, step: Step) {
+  await world.rival.query('begin');
+  try {
+    await world.rival.query(`select outbox.publish($1, '0', dedupe_id => $2)`, [topic, dedupeId]);
+    await step(world);
+  } finally {
+    await world.rival.query('rollback');
+  }
+}
+
+/** Ends a lease's first messages. As a worker does, it releases a key's run after a failure. */
+export async function settle({ model, worker }: World, n: number, endings: readonly Ending[]) {
+  const [token, leased] = pick([...model.leases], n) ?? [];
+  if (!token || !leased) return;
+  const failedKeys = new Set<string>();
+  const handled: number[] = [];
+  const outcomes: StoredOutcome[] = [];
+  const kept = [];
+  for (const [index, { message, seq }] of leased.entries()) {
+    const ending = message.key && failedKeys.has(message.key) ? 'released' : endings[index];
+    if (!ending) kept.push({ message, seq });
+    else if (ending === 'handled') handled.push(seq);
+    else if (ending === 'completed') {
+      await worker.client.query('select outbox.complete($1, $2, $3)', [
+        worker.subscription,
+        token,
+        seq,
+      ]);
+      outcomes.push({ seq, ...OUTCOMES.retried });
+    } else {
+      outcomes.push({ seq, ...OUTCOMES[ending] });
+      if (message.key) failedKeys.add(message.key);
+      message.state = ending === 'dead' ? 'dead' : ending === 'retried' ? 'backing off' : 'ready';
+    }
+    if (ending === 'handled' || ending === 'completed') model.remove(message);
+  }
+  const leases = [{ token, renew: false, handled: `{${handled.join()}}`, outcomes }];
+  await worker.exchange({ hold: model.hold, leases });
+  if (kept.length > 0) model.leases.set(token, kept);
+  else model.leases.delete(token);
+}
+
+async function endLease({ model, worker }: World, n: number, crashed: boolean) {
+  const token = pick([...model.leases.keys()], n);
+  if (!token) return;
+  if (crashed)
+    await worker.client.query('update outbox.leases set expires_at = now() where token = $1', [
+      token,
+    ]);
+  const reply = await worker.exchange({
+    hold: model.hold,
+    maxDeliveries: 3,
+    disowned: crashed ? [] : [token],
+  });
+  const alone = model.leases.get(token)?.length === 1;
+  model.endLease(token);
+  expect(reply.crashed.length).toBeLessThanOrEqual(crashed && alone ? 1 : 0);
+  for (const message of model.messages) {
+    if (reply.crashed.some(({ id }) => id === message.id)) message.state = 'dead';
+  }
+}
+
+/** Stands in for the hour passing, for one timer. */
+export async function fallDue({ model, worker }: World, n: number) {
+  const message = pick(model.inState('delayed', 'backing off'), n);
+  if (!message) return;
+  await worker.client.query(
+    'update outbox.deliveries set wake_at = now(), due_at = least(due_at, now()) where id = $1',
+    [message.id],
+  );
+  model.fallDue(message);
+}
+
+/** With 'continue' a redriven message has no promised place, so there it is discarded. */
+export async function mend({ model, admin }: World, n: number, redrive: boolean) {
+  const message = pick(model.inState('dead'), n);
+  if (!message) return;
+  const call = redrive && model.hold ? 'redrive' : 'discard';
+  expect(await admin[call]({ ids: [message.id] })).toBe(1);
+  if (call === 'discard') return model.remove(message);
+  message.state = 'ready';
+  message.dedupeId = undefined;
+}
+
+export async function storedIds(client: ClientBase): Promise<string[]> {
+  const text = 'select id from outbox.deliveries union all select id from outbox.dead_letters';
+  return (await client.query(text)).rows.map(({ id }) => id).toSorted();
+}
+
+/** A step that prints as its call, so that a counterexample reads as a scenario. */
+function step<Args extends unknown[]>(
+  weight: number,
+  run: (world: World, ...args: Args) => Promise<unknown>,
+  ...args: { [K in keyof Args]: fc.Arbitrary<Args[K]> }
+): fc.WeightedArbitrary<Step> {
+  const arbitrary = fc.tuple<Args>(...args).map((values) =>
+    Object.assign((world: World) => run(world, ...values), {
+      [fc.toStringMethod]: () => `\n${run.name}(${JSON.stringify(values).slice(1, -1)})`,
+    }),
+  );
+  return { weight, arbitrary };
+}
+
+const any = fc.nat(5);
+const topic = fc.constantFrom(...TOPICS, 'a');
+const dedupeId = fc.constantFrom('x', 'y');
+const claims = fc.record({
+  topics: fc.constantFrom(TOPICS, TOPICS, TOPICS, ['a'], ['b']),
+  limit: fc.integer({ min: 1, max: 5 }),
+  run: fc.integer({ min: 1, max: 3 }),
+  after: fc.constantFrom(0, 0, 0, 3, 8),
+  tidy: fc.constantFrom(true, true, false),
+  freedKeys: fc.constantFrom(undefined, undefined, ['k'], ['k', 'l']),
+  maxBytes: fc.constantFrom(1000, 1000, 2),
+});
+const messages = fc.record({
+  topic,
+  key: fc.constantFrom('k', 'k', 'k', 'l', undefined),
+  dedupeId: fc.option(dedupeId, { nil: undefined, freq: 2 }),
+  delayed: fc.constantFrom(false, false, false, true),
+  replace: fc.boolean(),
+});
+const endings = fc.array(
+  fc.constantFrom<Ending>(
+    'handled',
+    'handled',
+    'completed',
+    'retried',
+    'retried',
+    'retried at once',
+    'dead',
+    'released',
+  ),
+  { minLength: 1, maxLength: 5 },
+);
+const claimSome = (world: World, changes: Partial<ClaimRequest>, locked = false) =>
+  claim(world, { ...changes, alone: changes.limit === 1 }, locked);
+const claimLocked = (world: World, on: string, id: string, changes: Partial<ClaimRequest>) =>
+  whileLocked(world, on, id, () => claimSome(world, changes, true));
+const settleLocked = (world: World, on: string, id: string, n: number, list: Ending[]) =>
+  whileLocked(world, on, id, () => settle(world, n, list));
+
+export const steps: fc.Arbitrary<Step> = fc.oneof(
+  step(10, publish, messages),
+  step(1, cancel, topic, dedupeId),
+  step<[Partial<ClaimRequest>]>(9, claimSome, claims),
+  step(2, claimLocked, topic, dedupeId, claims),
+  step(5, settle, any, endings),
+  step(1, settleLocked, topic, dedupeId, any, endings),
+  step(2, endLease, any, fc.constantFrom(true, true, false)),
+  step(4, fallDue, any),
+  step(2, mend, any, fc.constantFrom(true, true, false)),
+);
