@@ -1,0 +1,285 @@
+import { Scope } from '@nestjs/common';
+import {
+  ChangeSetupError,
+  ChangeSubscriber,
+  type ChangeSubscriberOptions,
+  InvalidOptionsError,
+} from '../../lib/index.js';
+import { ChangeAdmin, publicationSql } from '../../lib/store/changes/admin.js';
+import { Database } from '../../lib/postgres/database.js';
+import {
+  createCluster,
+  createDatabase,
+  onCleanup,
+  queryOnce,
+  serverUrl,
+  startApp,
+  until,
+} from '../support/index.js';
+import { Copy } from './support/copy.js';
+import { Stage, type StartOptions } from './support/stage.js';
+
+async function refusalOf(
+  stage: Stage,
+  tables: ChangeSubscriberOptions['tables'],
+  options?: StartOptions,
+): Promise<string> {
+  const error: unknown = await stage
+    .start({ copy: [new Copy(), tables] }, options)
+    .catch((cause: unknown) => cause);
+  expect(error).toBeInstanceOf(ChangeSetupError);
+  expect(await stage.slot()).toBeUndefined();
+  return (error as Error).message;
+}
+
+/** Runs the statements that an error ends with. */
+const mend = (stage: Stage, message: string) =>
+  stage.query(message.split(/run(?: as that role)?: /i).at(-1) as string);
+
+/** A role that owns nothing but may make the outbox's schema. Call it before the stage is made. */
+async function createRole(): Promise<(stage: Stage) => Promise<StartOptions>> {
+  let role: string | undefined;
+  onCleanup(() => role && queryOnce(serverUrl(), `drop role ${role}`));
+  return async (stage) => {
+    role = stage.name;
+    await stage.query(
+      `create role ${role} login password 'secret'; grant create on database ${stage.name} to ${role}`,
+    );
+    return {
+      connectionString: Object.assign(new URL(stage.db.url), { username: role, password: 'secret' })
+        .href,
+    };
+  };
+}
+
+test('a table with no replica identity is refused before any DDL, with the statement that mends it', async () => {
+  const stage = await Stage.create();
+  await stage.query('create table bare (id int, value text); insert into bare values (1, null)');
+  const message = await refusalOf(stage, ['a', 'bare']);
+  expect(message).toMatch(/"copy".*public\.bare.*alter table public\.bare replica identity full;$/);
+  expect(await stage.query('select from pg_publication')).toEqual([]);
+
+  await mend(stage, message);
+  const copy = new Copy();
+  await stage.streaming(await stage.start({ copy: [copy, ['bare']] }));
+  await stage.query(`update bare set value = 'x'`);
+  await stage.expectEqual(copy, 'bare');
+  expect(copy.changes).toMatchObject([
+    { key: { id: 1, value: 'x' }, oldKey: { id: 1, value: null } },
+  ]);
+});
+
+test('what cannot be followed is refused by name', async () => {
+  const stage = await Stage.create();
+  await stage.query(`
+    create view v as select * from a;
+    create unlogged table fast (id int primary key);
+    create table deferred (id int primary key deferrable);
+    create table nothing (id int primary key); alter table nothing replica identity nothing;
+    create table parent (id int primary key); create table child () inherits (parent);
+    create table parts (id int primary key) partition by hash (id);
+    create table part partition of parts for values with (modulus 1, remainder 0);
+    alter table part replica identity nothing;
+    create table derived (id int primary key, twice int generated always as (id * 2) stored);
+    create schema other; create table other.hidden (id int primary key);
+    create table "Twin" (id int primary key); create table "TWIN" (id int primary key)`);
+  const { stream } = await stage.start({});
+  const refused: [ChangeSubscriberOptions['tables'], string][] = [
+    [['missing'], 'The table missing does not exist'],
+    [['hidden'], 'there is other.hidden'],
+    [['Twin'], 'ambiguous'],
+    [['a; drop table a'], 'does not exist'],
+    [['x.y.z'], 'is not a table name'],
+    [['a', 'PUBLIC.A'], 'lists public.a twice'],
+    [['v'], 'is a view'],
+    [['fast'], 'alter table public.fast set logged'],
+    [['deferred'], 'no replica identity'],
+    [['nothing'], 'no replica identity'],
+    [['parent'], 'inherit'],
+    [['part'], 'it is a partition'],
+    [['parts'], 'alter table public.part replica identity full'],
+    [[{ name: 'a', oldRow: true }], 'alter table public.a replica identity full'],
+    [[{ name: 'a', columns: ['nope'] }], 'no column nope'],
+    [[{ name: 'derived', columns: ['twice'] }], 'generated column "twice"'],
+    [[], 'option "tables" must be a list'],
+    [[{ name: 'a', colums: [] } as never], 'option "tables.0.colums" is unknown'],
+  ];
+  for (const [tables, message] of refused) {
+    await expect(stream.join({ name: 'copy', tables }, new Copy())).rejects.toThrow(message);
+  }
+  expect(await stage.query('select from pg_publication')).toEqual([]);
+});
+
+test('a generated column under full identity is left out, or refused where it would break updates', async () => {
+  const stage = await Stage.create();
+  await stage.query(
+    'alter table a add twice int generated always as (id * 2) stored, replica identity full',
+  );
+  if ((await stage.version()) >= 18) await mend(stage, await refusalOf(stage, ['a']));
+  const copy = new Copy();
+  await stage.streaming(await stage.start({ copy: [copy, ['a']] }));
+  await stage.query(`update a set value = 'x' where id = 1`);
+  await stage.expectEqual(copy, 'a', 'id, value');
+});
+
+test('names work as people type them', async () => {
+  const stage = await Stage.create();
+  await stage.query(`
+    create schema "My Shop";
+    create table "Product" (id int primary key, "__proto__" int, "Price ""net""" int);
+    create table "My Shop"."it's.a" (id int primary key)`);
+  const copy = new Copy();
+  await stage.streaming(
+    await stage.start({ copy: [copy, ['public.Product', ' A ', '"b"', `My Shop."it's.a"`]] }),
+  );
+  await stage.query(
+    `insert into "Product" values (1, 2, 3); insert into "My Shop"."it's.a" values (1)`,
+  );
+  await until(() => copy.changes.length === 2);
+  expect(copy.changes.map(({ table }) => table)).toEqual(['public.Product', `My Shop.it's.a`]);
+  expect(Object.entries(copy.changes[0]?.row ?? {})).toEqual([
+    ['id', 1],
+    ['__proto__', 2],
+    ['Price "net"', 3],
+  ]);
+  expect([...copy.tables.keys()]).toEqual(expect.arrayContaining(['public.a', 'public.b']));
+});
+
+test('a low wal_level is refused, unless the app has no change stream', async () => {
+  const stage = await Stage.create((await createCluster({ wal_level: 'replica' })).url);
+  expect(await refusalOf(stage, ['a'])).toContain('alter system set wal_level = logical;');
+  expect(await stage.query('select from pg_publication')).toEqual([]);
+  await startApp({ url: stage.db.url });
+});
+
+test('each right that a role lacks is refused with its mend, and no superuser is needed', async () => {
+  const connectAs = await createRole();
+  const stage = await Stage.create();
+  const options = await connectAs(stage);
+  await stage.query('alter table a enable row level security');
+  for (const expected of [
+    `alter role ${stage.name} replication;`,
+    'grant select on public.a',
+    'bypassrls',
+    'only its owner',
+  ]) {
+    const message = await refusalOf(stage, ['a'], options);
+    expect(message).toContain(expected);
+    expect(await stage.query('select from pg_publication')).toEqual([]);
+    await mend(stage, message);
+  }
+  const copy = new Copy();
+  await stage.streaming(await stage.start({ copy: [copy, ['a']] }, options));
+  await stage.query('delete from a where id = 1');
+  await stage.dropSlot();
+  await stage.expectEqual(copy, 'a');
+});
+
+test('with migrate: false the publication is only verified', async () => {
+  const stage = await Stage.create();
+  await (await stage.start({})).close();
+  const options = { migrate: false };
+  expect(await refusalOf(stage, ['a'], options)).toContain(
+    `create publication "${stage.name}" for table public.a`,
+  );
+  await stage.query(publicationSql(stage.name, ['public.B']));
+  await mend(stage, await refusalOf(stage, ['a'], options));
+
+  const copy = new Copy();
+  const app = await stage.start({ copy: [copy, ['a']] }, options);
+  await stage.streaming(app);
+  await stage.query(`alter publication ${stage.name} drop table a; delete from a where id = 1`);
+  const { error } = await until(() => app.eventsOf('change-member-failing')[0]);
+  await mend(stage, (error as Error).message);
+  await stage.expectEqual(copy, 'a');
+  expect(await stage.query('select from pg_publication_tables')).toHaveLength(2);
+});
+
+test('a publication for all tables serves as it is', async () => {
+  const stage = await Stage.create();
+  await stage.query(
+    `create publication ${stage.name} for all tables with (publish_via_partition_root = true)`,
+  );
+  const copy = new Copy();
+  await stage.streaming(await stage.start({ copy: [copy, ['a']] }));
+  await stage.query('delete from b; delete from a');
+  await stage.expectEqual(copy, 'a');
+  expect(copy.changes).toHaveLength(2);
+});
+
+test('a slot of that name in another database is refused and left alone', async () => {
+  const [stage, elsewhere] = [await Stage.create(), await createDatabase()];
+  await elsewhere.query(`select pg_create_logical_replication_slot($1, 'pgoutput')`, [stage.name]);
+  await expect(stage.start({ copy: [new Copy(), ['a']] })).rejects.toThrow(
+    'belongs to another database',
+  );
+  expect(await stage.slot()).toMatchObject({ database: elsewhere.name });
+});
+
+test('losslessFailover makes a failover slot, or is refused before 17', async () => {
+  const stage = await Stage.create();
+  const options = { changes: { losslessFailover: true } };
+  if ((await stage.version()) < 17)
+    return expect(await refusalOf(stage, ['a'], options)).toContain('PostgreSQL 17');
+  await stage.build({ copy: [new Copy(), ['a']] }, options);
+  expect(await stage.slot()).toMatchObject({ failover: true });
+});
+
+test('a process that only publishes reads nothing', async () => {
+  const stage = await Stage.create();
+  const app = await stage.start({ copy: [new Copy(), ['missing']] }, { consume: false });
+  await app.close();
+  expect(await stage.query('select from outbox.change_members')).toEqual([]);
+});
+
+test('a subscriber that is declared wrongly stops start-up', async () => {
+  const { url, name } = await createDatabase();
+  const declare = (base: new () => object = Copy) => {
+    @ChangeSubscriber({ name: 'copy', tables: ['a'] })
+    class Member extends base {}
+    return Member;
+  };
+  const start = (providers: never[] | object[], changes?: object) =>
+    startApp({ url, providers: providers as never, options: { changes: changes as never } });
+  await expect(start([declare()])).rejects.toThrow('needs the module option "changes"');
+  await expect(start([declare(), declare()], { name })).rejects.toThrow(
+    'already has the name "copy"',
+  );
+  await expect(start([declare(class {})], { name })).rejects.toThrow('needs a "rebuild" method');
+  await expect(
+    start([{ provide: 'm', useClass: declare(), scope: Scope.REQUEST }], { name }),
+  ).rejects.toThrow('default scope');
+  await expect(start([], { name: 'Search-Service' })).rejects.toThrow(InvalidOptionsError);
+});
+
+test('the admin shows the slot, and drops it only when nobody reads it', async () => {
+  const stage = await Stage.create();
+  const copy = new Copy();
+  const reader = await stage.start({ copy: [copy, ['a']] });
+  await stage.streaming(reader);
+  const admin = new ChangeAdmin((await startApp({ url: stage.db.url })).get(Database), 'outbox');
+  const [{ max_slot_wal_keep_size: limit }] = (await stage.query(
+    'show max_slot_wal_keep_size',
+  )) as [{ max_slot_wal_keep_size: string }];
+  expect(reader.eventsOf('slot-retention-unlimited')).toHaveLength(limit === '-1' ? 1 : 0);
+  await expect(admin.dropSlot(stage.name)).rejects.toThrow('is being read');
+  await reader.close();
+  await stage.writeWal(2);
+
+  await until(async () => (await admin.slots())[0]?.active === false);
+  expect((await admin.slots())[0]?.retainedBytes).toBeGreaterThan(2 ** 21);
+  expect(await admin.members()).toMatchObject([
+    { name: 'copy', state: 'absent', tables: ['public.a'], rebuilds: 1 },
+  ]);
+  expect((await admin.members())[0]?.lagBytes).toBeGreaterThan(2 ** 21);
+  expect([await admin.requestRebuild('nobody'), await admin.dropSlot('unknown')]).toEqual([
+    false,
+    false,
+  ]);
+  expect(await admin.dropSlot(stage.name)).toBe(true);
+  expect([await stage.slot(), await admin.members(), await admin.slots()]).toEqual([
+    undefined,
+    [],
+    [],
+  ]);
+});
