@@ -19,10 +19,10 @@ const interrupted = new Promise<void>((resolve) => {
 });
 
 const server =
-  (pglite ? undefined : await findServer()) ??
+  (pglite ? undefined : await findServer({ max_slot_wal_keep_size: '1GB' })) ??
   (await (await import('./embedded-server.js')).startEmbeddedServer());
 console.log(`The shop runs on ${server.origin}.`);
-console.log('Lines that start with [Nest] are its log of the faults that this tour causes.');
+console.log('Lines that start with [Nest] are the shop logging the faults that this tour causes.');
 
 const database = createFailoverPool(server.url);
 // A run that was killed may have left its tables, and the tour counts on an empty shop.

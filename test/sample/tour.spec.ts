@@ -39,7 +39,7 @@ describe('npm run sample', () => {
     async () => {
       const { url, query } = await createDatabase();
       const sample = startSample(['--stay'], url);
-      await until(() => sample.exit ?? sample.output.includes('/receipts'), {
+      await until(() => sample.exit ?? sample.output.includes('Receipts   curl'), {
         timeoutMs: TIMEOUT_MS,
       });
 
