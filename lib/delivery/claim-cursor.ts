@@ -63,15 +63,19 @@ export class ClaimCursor {
     return { after: this.position, tidy: this.position < this.rescanUntil, freedKeys };
   }
 
-  end(scan: Scan, reply: ClaimReply, claimed: number, now: number): void {
+  end(scan: Scan, reply: ClaimReply, now: number): void {
     this.position = reply.position ?? this.position;
     this.more = reply.more === true;
     this.caughtUp = !this.more && !reply.halted;
     if (scan.tidy) {
-      const wastedMs = Math.max((reply.scanMs ?? 0) - claimed * USEFUL_MS_PER_MESSAGE, 0);
+      const wastedMs = Math.max(
+        (reply.scanMs ?? 0) - (reply.count ?? 0) * USEFUL_MS_PER_MESSAGE,
+        0,
+      );
       const allowedAt = Math.max(this.rescanAllowedAt, now) + wastedMs * RESCAN_COST_FACTOR;
       this.rescanAllowedAt = Math.min(allowedAt, now + MAX_RESCAN_WAIT_MS);
     }
+    if (this.caughtUp) this.position = Math.max(this.position, this.rescanUntil);
     if (!this.more) this.rescanUntil = 0;
     if (this.caughtUp && scan.after > 0) this.wake(this.rescanAllowedAt);
     if (typeof reply.wakeInMs === 'number') {

@@ -4,6 +4,13 @@ const MAX_CLAIM = 2000;
 const MAX_AHEAD = 2 * MAX_CLAIM;
 export const MAX_CLAIM_BYTES = 8 * 2 ** 20;
 
+export interface Load {
+  /** Messages that are claimed and not started. */
+  readonly waiting: number;
+  readonly waitingBytes: number;
+  readonly busyWorkers: number;
+}
+
 /**
  * Sizes claims so that handlers stay busy for the next few round trips and no longer. Fast handlers
  * get thousands; slow ones take nothing that another instance could start.
@@ -24,12 +31,19 @@ export class ClaimSizer {
       this.handlerMs === undefined ? ms : this.handlerMs + (ms - this.handlerMs) / 16;
   }
 
+  /** Handlers that have not finished yet are already slower than this. */
+  observeStall(ms: number): void {
+    this.handlerMs = Math.max(this.handlerMs ?? 0, ms);
+  }
+
   observeRoundTrip(ms: number): void {
     this.roundTripMs += (ms - this.roundTripMs) / 4;
   }
 
   /** How many to claim beside those held. Zero or less for none. */
-  limit(held: number, waitingBytes: number): number {
+  limit({ waiting, waitingBytes, busyWorkers }: Load): number {
+    // A worker takes nothing more until its batch is done, however small that is.
+    const held = waiting + busyWorkers * (this.settings.batch?.size ?? 1);
     if (waitingBytes > MAX_CLAIM_BYTES) return 0;
     const ahead = Math.min(Math.floor(this.slots * this.turnsAhead()), MAX_AHEAD);
     return Math.min(this.slots + ahead - held, Math.max(MAX_CLAIM, this.settings.batch?.size ?? 0));

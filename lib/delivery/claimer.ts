@@ -39,7 +39,7 @@ export class Claimer {
     return this.limit() > 0 ? this.cursor.dueAt : Infinity;
   }
 
-  request(now: number): ClaimRequest {
+  request(now: number, endExpiredLeases: boolean): ClaimRequest {
     const { maxDeliveries, rateLimit } = this.settings;
     return {
       token: this.tokens.issue(),
@@ -51,6 +51,7 @@ export class Claimer {
       // The last delivery must be alone, or the message could not be blamed.
       suspectAt: Math.min(Math.max(maxDeliveries - 1, 1), 2),
       alone: this.mode === 'suspects',
+      maxDeliveries: endExpiredLeases ? maxDeliveries : undefined,
       // Handlers start a varying moment after their claim, so the window is kept a little wider.
       rateLimit: rateLimit && {
         max: rateLimit.max,
@@ -59,9 +60,9 @@ export class Claimer {
     };
   }
 
-  apply(request: ClaimRequest, reply: ClaimReply, claimed: number, now: number): void {
-    this.claimed += claimed;
-    this.cursor.end(request, reply, claimed, now);
+  apply(request: ClaimRequest, reply: ClaimReply, now: number): void {
+    this.claimed += reply.count ?? 0;
+    this.cursor.end(request, reply, now);
     if (this.stopped) return;
     this.mode = reply.suspect ? 'suspects' : 'normal';
     // Only a further claim finds out that the last suspect is done.
@@ -75,12 +76,8 @@ export class Claimer {
   }
 
   private limit(): number {
-    const { unfinished, waitingBytes } = this.holdings;
-    if (this.mode === 'normal') return this.sizer.limit(unfinished, waitingBytes);
-    return this.mode === 'suspects' &&
-      unfinished === 0 &&
-      this.quarantine.enter(this.onQuarantineTurn)
-      ? 1
-      : 0;
+    if (this.mode === 'normal') return this.sizer.limit(this.holdings);
+    const idle = this.holdings.waiting + this.holdings.busyWorkers === 0;
+    return this.mode === 'suspects' && idle && this.quarantine.enter(this.onQuarantineTurn) ? 1 : 0;
   }
 }

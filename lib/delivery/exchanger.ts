@@ -1,9 +1,15 @@
-import { defer, map, type Observable, tap } from 'rxjs';
+import { defer, map, type Observable, of } from 'rxjs';
 import type { OutboxEvents } from '../events/outbox-events.js';
 import type { SubscriberSettings } from '../options/subscriber-options.js';
 import type { Database } from '../postgres/database.js';
 import type { Sql } from '../postgres/sql.js';
-import { exchange, type ExchangeReply, type ExchangeRequest } from '../store/exchange.js';
+import {
+  type ClaimedMessage,
+  exchange,
+  type ExchangeReply,
+  type ExchangeRequest,
+  readClaim,
+} from '../store/exchange.js';
 import type { Claimer } from './claimer.js';
 import type { Holdings, PendingWrite } from './holdings.js';
 import { type Completer, Lease } from './lease.js';
@@ -14,9 +20,15 @@ export interface ExchangeContext {
   readonly schema: Sql;
   readonly events: OutboxEvents;
   readonly settings: SubscriberSettings;
-  readonly subscription: { readonly id: number; readonly topics: readonly string[] };
+  readonly subscription: { readonly id: number };
   readonly completer: Completer;
   mayEndExpiredLeases(): boolean;
+}
+
+export interface Claim {
+  readonly lease: Lease;
+  readonly messages: readonly ClaimedMessage[] | undefined;
+  readonly sentAt: number;
 }
 
 /** Turns what a subscriber holds and wants into one round trip, and the reply back into its state. */
@@ -34,35 +46,50 @@ export class Exchanger {
     return this.pending !== undefined;
   }
 
-  /** Emits the number of messages claimed. Whatever got no answer is kept for the next exchange. */
-  exchange(generation: number): Observable<number> {
+  /** Emits what was claimed, if anything. */
+  exchange(generation: number): Observable<Claim | undefined> {
     return defer(() => {
       const { database, schema, subscription, settings } = this.context;
       const sentAt = performance.now();
-      const writes = this.holdings.takeWrites(generation, sentAt);
+      const writes = (this.pending = this.holdings.takeWrites(generation, sentAt));
       const request = this.request(writes, sentAt);
       const options = { generation, timeoutMs: settings.queryTimeout };
-      this.pending = writes;
       return exchange(database, schema, subscription.id, request, options).pipe(
         map((reply) => {
           this.pending = undefined;
-          this.apply(writes, request, reply, generation, sentAt);
-          return reply.messages.length;
+          return this.apply(writes, request, reply, generation, sentAt);
         }),
-        // Not finalize, which would run only after the next session has begun.
-        tap({ error: () => this.keepUnanswered() }),
       );
     });
   }
 
-  private keepUnanswered(): void {
+  /** Puts a claim's messages in the buffer, after fetching them if they did not come with it. */
+  read({ lease, messages, sentAt }: Claim, generation: number): Observable<unknown> {
+    const { database, schema, subscription, settings } = this.context;
+    const options = { generation, timeoutMs: settings.queryTimeout };
+    const read$: Observable<readonly ClaimedMessage[]> = messages
+      ? of(messages)
+      : readClaim(database, schema, subscription.id, lease.token, options);
+    return read$.pipe(
+      map((read) => {
+        const now = performance.now();
+        this.claimer.sizer.observeRoundTrip(now - sentAt);
+        this.holdings.fill(lease, read, now);
+        if (this.claimer.stopped) this.holdings.releaseWaiting(lease);
+      }),
+    );
+  }
+
+  /** After a session has failed: keeps what got no answer for the next, and doubts its claims. */
+  recover(): void {
     for (const write of this.pending ?? []) this.holdings.restore(write);
     this.pending = undefined;
-    this.claimer.tokens.doubtRecent();
+    this.claimer.tokens.doubt(this.holdings.dropUnread());
+    this.claimer.cursor.reset();
   }
 
   private request(writes: readonly PendingWrite[], now: number): ExchangeRequest {
-    const { settings, subscription } = this.context;
+    const { settings } = this.context;
     const { cursor, tokens } = this.claimer;
     let released = false;
     for (const { settlements } of writes) {
@@ -70,7 +97,8 @@ export class Exchanger {
         if (delivery.stored.key !== null) cursor.free(delivery.stored.key);
         // A claim also learns when the timer of a retry is due.
         if (outcome.kind !== 'handled' || delivery.completing) cursor.wake(now);
-        released ||= outcome.kind === 'released';
+        // A key's followers go back behind a failure, and are of no use to others yet.
+        released ||= outcome.kind === 'released' && delivery.stored.key === null;
       }
     }
     // After trouble, leases are put right before a further claim can be left in doubt.
@@ -80,10 +108,8 @@ export class Exchanger {
       hold: settings.onDeadLetter === 'hold',
       leases: writes.map(({ write }) => write),
       disowned: tokens.disowned(this.holdings.leases),
-      maxDeliveries:
-        claiming && this.context.mayEndExpiredLeases() ? settings.maxDeliveries : undefined,
-      claim: claiming ? this.claimer.request(now) : undefined,
-      wake: this.claimer.stopped || (released && !claiming) ? subscription.topics : [],
+      claim: claiming ? this.claimer.request(now, this.context.mayEndExpiredLeases()) : undefined,
+      wakeOthers: this.claimer.stopped || released,
     };
   }
 
@@ -93,25 +119,25 @@ export class Exchanger {
     reply: ExchangeReply,
     generation: number,
     sentAt: number,
-  ): void {
+  ): Claim | undefined {
     const { settings, events, completer } = this.context;
     const now = performance.now();
-    this.claimer.sizer.observeRoundTrip(now - sentAt);
     this.claimer.tokens.written(now);
     for (const pending of writes) {
       if (pending.write.renew) pending.lease.confirm(generation, sentAt, settings.lease);
       this.holdings.apply(pending, reply.leases[pending.lease.token] ?? null, now);
     }
-    for (const letter of reply.crashed) reportDeadLetter(events, settings.name, letter);
-    if (!claim || !reply.claim) return;
+    if (!claim || !reply.claim) return undefined;
 
-    this.claimer.apply(claim, reply.claim, reply.messages.length, now);
-    if (reply.messages.length === 0) return;
-    const lease = new Lease(claim.token, now, completer);
+    const { crashed = [], count, bytes, messages } = reply.claim;
+    for (const letter of crashed) reportDeadLetter(events, settings.name, letter);
+    this.claimer.apply(claim, reply.claim, now);
+    if (!count) return undefined;
+    const lease = new Lease(claim.token, completer);
     lease.confirm(generation, sentAt, settings.lease);
     // The next commit that waits for the disk makes this claim durable too.
     if (!reply.durable) lease.renewAt = now;
-    this.holdings.add(lease, reply.messages);
-    if (this.claimer.stopped) this.holdings.releaseWaiting(lease);
+    this.holdings.add(lease, count, bytes ?? 0);
+    return { lease, messages, sentAt };
   }
 }

@@ -19,28 +19,47 @@ export interface PendingWrite {
 export class Holdings {
   readonly leases = new Map<string, Lease>();
   readonly buffer = new ClaimBuffer();
-  /** Deliveries that are waiting or running. */
-  unfinished = 0;
+  /** Claimed and not started, whether read yet or not. */
+  waiting = 0;
   waitingBytes = 0;
+  /** Kept by the workers. It counts a handler until it ends, even if its lease has gone. */
+  busyWorkers = 0;
 
   constructor(
     private readonly settings: SubscriberSettings,
     private readonly events: OutboxEvents,
   ) {}
 
-  add(lease: Lease, messages: readonly ClaimedMessage[]): void {
+  add(lease: Lease, count: number, bytes: number): void {
+    lease.unread = { count, bytes };
+    this.waiting += count;
+    this.waitingBytes += bytes;
+    this.leases.set(lease.token, lease);
+  }
+
+  /** Does nothing if the lease was lost while it was being read. */
+  fill(lease: Lease, messages: readonly ClaimedMessage[], now: number): void {
+    if (!lease.unread) return;
+    this.forgetUnread(lease);
     for (const message of messages) {
       lease.unfinished.add(new LeasedDelivery(message, this.settings.name, lease));
       this.waitingBytes += message.payload.length;
     }
-    this.unfinished += messages.length;
-    this.leases.set(lease.token, lease);
+    lease.readAt = now;
+    this.waiting += messages.length;
     this.buffer.add(lease);
+    this.dropIfDone(lease);
+  }
+
+  /** Gives up the claims that were never read, and gives their tokens. */
+  dropUnread(): string[] {
+    const unread = [...this.leases.values()].filter((lease) => lease.unread);
+    for (const lease of unread) this.lose(lease, []);
+    return unread.map((lease) => lease.token);
   }
 
   start(delivery: LeasedDelivery, generation: number): void {
-    this.waitingBytes -= delivery.stored.payload.length;
-    delivery.state = 'running';
+    this.leaveState(delivery, 'running');
     delivery.startedIn = generation;
   }
 
@@ -56,10 +75,13 @@ export class Holdings {
       this.passKey(delivery, outcome.kind === 'handled');
   }
 
-  releaseWaiting(lease: Lease): void {
+  /** Gives how many. */
+  releaseWaiting(lease: Lease): number {
+    const before = this.waiting;
     for (const delivery of lease.unfinished) {
       if (delivery.state === 'waiting') this.finish(delivery, RELEASED);
     }
+    return before - this.waiting;
   }
 
   /** When a write is next needed: at once for outcomes and unconfirmed leases, else for a renewal. */
@@ -110,7 +132,18 @@ export class Holdings {
       }
       lease.writeAt = busy.size > 0 ? now + BUSY_RETRY_MS : 0;
     }
-    if (lease.unfinished.size + lease.unwritten.length === 0) this.leases.delete(lease.token);
+    this.dropIfDone(lease);
+  }
+
+  private dropIfDone(lease: Lease): void {
+    if (lease.unread || lease.unfinished.size + lease.unwritten.length > 0) return;
+    this.leases.delete(lease.token);
+  }
+
+  private forgetUnread(lease: Lease): void {
+    this.waiting -= lease.unread?.count ?? 0;
+    this.waitingBytes -= lease.unread?.bytes ?? 0;
+    lease.unread = undefined;
   }
 
   private encode(settlements: readonly Settlement[], generation: number): Partial<LeaseWrite> {
@@ -135,6 +168,7 @@ export class Holdings {
 
   private lose(lease: Lease, sent: readonly Settlement[]): void {
     this.leases.delete(lease.token);
+    this.forgetUnread(lease);
     // A write in doubt may itself have ended the lease.
     const unsettled = [...sent, ...lease.unwritten].filter(({ inDoubt }) => !inDoubt);
     const lost = [...unsettled.map(({ delivery }) => delivery), ...lease.unfinished];
@@ -148,11 +182,17 @@ export class Holdings {
     this.events.emit({ type: 'lease-lost', subscription: this.settings.name, messageIds });
   }
 
+  private leaveState(delivery: LeasedDelivery, next: LeasedDelivery['state']): void {
+    if (delivery.state === 'waiting') {
+      this.waiting--;
+      this.waitingBytes -= delivery.stored.payload.length;
+    }
+    delivery.state = next;
+  }
+
   private remove(delivery: LeasedDelivery): void {
-    if (delivery.state === 'waiting') this.waitingBytes -= delivery.stored.payload.length;
-    delivery.state = 'finished';
+    this.leaveState(delivery, 'finished');
     delivery.lease.unfinished.delete(delivery);
-    this.unfinished--;
   }
 }
 

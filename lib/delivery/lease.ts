@@ -21,6 +21,8 @@ export class Lease {
   /** Those with no outcome yet, whether waiting or running. */
   readonly unfinished = new Set<LeasedDelivery>();
   readonly unwritten: Settlement[] = [];
+  /** What was claimed, until it has been read. */
+  unread: { readonly count: number; readonly bytes: number } | undefined;
   /** Puts off writing outcomes again while the database finds their rows locked. */
   writeAt = 0;
   /** The generation that last confirmed the lease. */
@@ -28,10 +30,10 @@ export class Lease {
   /** By this process's clock, counted from before the statement was sent, so never too late. */
   validUntil = 0;
   renewAt = 0;
+  readAt = Infinity;
 
   constructor(
     readonly token: string,
-    readonly claimedAt: number,
     readonly completer: Completer,
   ) {}
 

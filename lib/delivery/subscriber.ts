@@ -27,15 +27,12 @@ import { Alarm, nextTurn$ } from './alarm.js';
 import { Claimer } from './claimer.js';
 import { Exchanger } from './exchanger.js';
 import { Holdings } from './holdings.js';
-import { abandonRunning, watchLeases } from './lease-watch.js';
+import { LeaseWatch } from './lease-watch.js';
 import { OutageGrace } from './outage-grace.js';
 import type { Quarantine } from './quarantine.js';
 import { Workers } from './workers.js';
 import type { PublishStatements } from '../store/publish-statements.js';
 import type { Sql } from '../postgres/sql.js';
-
-/** From this size on, the next claim is sent before the handlers get the event loop. */
-const LARGE_CLAIM = 100;
 
 /** What all the subscribers of a process share. */
 export interface DeliveryContext {
@@ -56,6 +53,7 @@ export class Subscriber {
   private readonly holdings: Holdings;
   private readonly workers: Workers;
   private readonly exchanger: Exchanger;
+  private readonly watch: LeaseWatch;
   private readonly alarm = new Alarm();
   private readonly grace = new OutageGrace();
   private readonly running = new Subscription();
@@ -73,6 +71,7 @@ export class Subscriber {
     const checkSoon = (): void => this.alarm.checkSoon();
     this.holdings = new Holdings(settings, events);
     this.claimer = new Claimer(settings, topics, this.holdings, quarantine, checkSoon);
+    this.watch = new LeaseWatch(this.holdings, this.claimer.sizer, settings.lease);
     this.workers = new Workers(settings, handler, this.holdings, {
       currentGeneration: () => database.generation,
       unconfirmed: checkSoon,
@@ -107,15 +106,15 @@ export class Subscriber {
 
   /**
    * One exchange is in flight at a time, each under `timeout()`. It carries whatever finished while
-   * the last one was away, and brings the next claim. Holdings and running handlers outlive a session.
+   * the last one was away and brings the next claim, which is read while the one after it is made.
+   * Holdings and running handlers outlive a session.
    */
   private pipeline(): Observable<unknown> {
     const { database, events } = this.context;
     const subscription = this.name;
     const session$ = defer(() => {
       const { generation } = database;
-      this.claimer.cursor.reset();
-      this.claimer.tokens.doubtRecent();
+      this.exchanger.recover();
       return this.alarm
         .until(() => this.dueAt())
         .pipe(
@@ -126,12 +125,13 @@ export class Subscriber {
             this.waitingSince ??= performance.now();
           }),
           concatMap(() => this.exchanger.exchange(generation)),
-          tap((claimed) => {
-            this.waitingSince = undefined;
-            if (claimed < LARGE_CLAIM) this.workers.startNow();
-            else this.workers.startSoon();
-          }),
+          tap(() => (this.waitingSince = undefined)),
           repeat({ delay: () => this.breathe() }),
+          concatMap((claim) => (claim ? this.exchanger.read(claim, generation) : of(undefined))),
+          tap(() => {
+            this.workers.startNow();
+            this.alarm.checkSoon();
+          }),
         );
     });
     return session$.pipe(
@@ -152,11 +152,10 @@ export class Subscriber {
   }
 
   start(): void {
-    const watch$ = interval(Math.min(this.settings.lease / 4, 250)).pipe(
+    const watch$ = interval(this.watch.intervalMs).pipe(
       tap(() => {
-        if (this.holdings.leases.size === 0) return;
-        watchLeases(this.holdings, performance.now());
-        this.alarm.check();
+        this.watch.check(performance.now());
+        if (this.holdings.leases.size > 0) this.alarm.check();
       }),
     );
     this.running.add(watch$.subscribe());
@@ -208,7 +207,7 @@ export class Subscriber {
   }
 
   private giveUp(): void {
-    const running = abandonRunning(this.holdings, new OutboxError('The app is shutting down'));
+    const running = this.watch.abandonRunning(new OutboxError('The app is shutting down'));
     if (running > 0)
       this.context.events.emit({ type: 'drain-timed-out', subscription: this.name, running });
     this.alarm.check();

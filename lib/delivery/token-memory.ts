@@ -20,8 +20,9 @@ export class TokenMemory {
     return token;
   }
 
-  doubtRecent(): void {
-    for (const token of this.recent.splice(0)) this.doubted.add(token);
+  /** The latest tokens, and these. */
+  doubt(tokens: readonly string[]): void {
+    for (const token of [...this.recent.splice(0), ...tokens]) this.doubted.add(token);
     this.doubtedUntil = Infinity;
   }
 

@@ -17,7 +17,6 @@ export interface WorkerSignals {
 
 /** Starts buffered messages, up to the subscriber's concurrency. */
 export class Workers {
-  running = 0;
   private sliceEndsAt = 0;
   private scheduled = false;
   /** Made at start-up, so handlers never inherit the async context of whatever woke them. */
@@ -37,7 +36,7 @@ export class Workers {
   }
 
   /** After the event loop has had its turn. */
-  startSoon(): void {
+  private startSoon(): void {
     if (this.scheduled) return;
     this.scheduled = true;
     setImmediate(() => {
@@ -47,7 +46,11 @@ export class Workers {
   }
 
   private fill(since: number): void {
-    for (let now = since; this.running < this.settings.concurrency; now = performance.now()) {
+    for (
+      let now = since;
+      this.holdings.busyWorkers < this.settings.concurrency;
+      now = performance.now()
+    ) {
       if (!this.holdings.buffer.peek()) return;
       if (now > this.sliceEndsAt) return this.startSoon();
       const deliveries = this.take(now);
@@ -72,10 +75,10 @@ export class Workers {
   }
 
   private run(deliveries: readonly LeasedDelivery[], startedAt: number): void {
-    this.running++;
+    this.holdings.busyWorkers++;
     void this.handler.run(deliveries).then((outcomes) => {
       const now = performance.now();
-      this.running--;
+      this.holdings.busyWorkers--;
       deliveries.forEach((delivery, index) =>
         this.holdings.finish(delivery, outcomes[index] as Outcome, now - startedAt),
       );

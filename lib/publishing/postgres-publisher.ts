@@ -1,9 +1,11 @@
 import type { Database } from '../postgres/database.js';
+import { sqlState } from '../postgres/sql-state.js';
 import type { PublishStatements, Statement } from '../store/publish-statements.js';
 import type { EncodedMessage } from './message-encoding.js';
 import { Publisher, type TransactionWork, type WriteTarget } from './publisher.js';
 import type { Transactions } from './transactions/transactions.js';
 
+const SERIALIZATION_FAILURE = '40001';
 const MAX_STATEMENT_MESSAGES = 20_000;
 const MAX_STATEMENT_CHARACTERS = 32 * 2 ** 20;
 
@@ -21,17 +23,13 @@ export class PostgresPublisher extends Publisher {
     target: WriteTarget,
     call: string,
   ): Promise<(string | null)[]> {
-    const [first] = messages;
-    if (first && messages.length === 1) {
-      return [await this.run(this.statements.enqueue(first), target, call)];
-    }
     const parts = splitIntoStatements(messages);
     if (parts.length > 1 && target.standalone) {
       return this.database.transaction((tx) => this.write(messages, { tx }, call));
     }
     const unwritten = new Set<string>();
     for (const part of parts) {
-      const ids = await this.run(this.statements.enqueueMany(part), target, call);
+      const ids = await this.run(this.statements.enqueue(part), target, call);
       for (const id of ids?.split(',') ?? []) unwritten.add(id);
     }
     return messages.map(({ id }) => (unwritten.size > 0 && unwritten.has(id) ? null : id));
@@ -51,9 +49,25 @@ export class PostgresPublisher extends Publisher {
     call: string,
   ): Promise<string | null> {
     const [row] = await (target.standalone
-      ? this.database.standalone<Record<string, unknown>>(text, values)
+      ? this.runStandalone(text, values)
       : this.transactions.query(target.tx, call, text, values));
     return (row?.result ?? null) as string | null;
+  }
+
+  private async runStandalone(
+    text: string,
+    values: Statement['values'],
+  ): Promise<Record<string, unknown>[]> {
+    try {
+      return await this.database.standalone(text, values);
+    } catch (error) {
+      if (sqlState(error) !== SERIALIZATION_FAILURE) throw error;
+      // The database's default isolation is stricter than a lone statement of ours has any use for.
+      return this.database.transaction(async (tx) => {
+        await tx.query('set transaction isolation level read committed');
+        return (await tx.query(text, values)).rows;
+      });
+    }
   }
 }
 

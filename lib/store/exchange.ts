@@ -2,7 +2,7 @@ import { map, type Observable } from 'rxjs';
 import type { DeadLetterReason } from '../events/delivery.events.js';
 import type { StoredMessage } from '../handling/delivery.js';
 import type { ErrorRecord } from '../handling/error-record.js';
-import type { Database } from '../postgres/database.js';
+import type { BatchOptions, Database } from '../postgres/database.js';
 import { type Sql, sql } from '../postgres/sql.js';
 
 /** Any outcome but plain success. With a `reason` it makes a dead letter; else the message goes back. */
@@ -39,6 +39,8 @@ export interface ClaimRequest {
   /** The number of crashes from which a message is a suspect, and only claimed `alone`. */
   readonly suspectAt: number;
   readonly alone: boolean;
+  /** If given, expired leases are first ended as crashes. */
+  readonly maxDeliveries: number | undefined;
   readonly rateLimit: { readonly max: number; readonly per: number } | undefined;
 }
 
@@ -49,11 +51,9 @@ export interface ExchangeRequest {
   readonly leases: readonly LeaseWrite[];
   /** Tokens that this worker may hold without knowing. Their messages go back at no cost. */
   readonly disowned: readonly string[];
-  /** If given, expired leases are ended as crashes. */
-  readonly maxDeliveries: number | undefined;
   readonly claim: ClaimRequest | undefined;
-  /** Topics whose other subscribers should be woken. */
-  readonly wake: readonly string[];
+  /** Whether to wake the subscription's other instances. */
+  readonly wakeOthers: boolean;
 }
 
 export interface StoredDeadLetter {
@@ -84,6 +84,12 @@ export interface ClaimReply {
   readonly suspect?: boolean;
   readonly scanMs?: number;
   readonly wakeInMs?: number | null;
+  readonly crashed?: readonly StoredDeadLetter[];
+  /** How many messages were claimed, and about their size. */
+  readonly count?: number | null;
+  readonly bytes?: number | null;
+  /** Present for a small claim. A larger one is fetched with `readClaim`. */
+  readonly messages?: readonly ClaimedMessage[];
 }
 
 export interface ClaimedMessage extends StoredMessage {
@@ -93,33 +99,34 @@ export interface ClaimedMessage extends StoredMessage {
 export interface ExchangeReply {
   /** By token; null for a lease that is gone. */
   readonly leases: Readonly<Record<string, LeaseReply | null>>;
-  readonly crashed: readonly StoredDeadLetter[];
   readonly claim: ClaimReply | null;
   /** Whether the commit waited for the disk and any synchronous standby. */
   readonly durable: boolean;
-  readonly messages: readonly ClaimedMessage[];
 }
 
-/** A subscriber's one round trip: renew, settle and claim, then read what was claimed. */
+/** A subscriber's round trip: renew, settle and claim. */
 export function exchange(
   database: Database,
   schema: Sql,
   subscriptionId: number,
   request: ExchangeRequest,
-  options: { timeoutMs: number; generation: number },
+  options: BatchOptions,
 ): Observable<ExchangeReply> {
-  const transactions = [
-    [sql`select ${schema}.exchange(${subscriptionId}, ${JSON.stringify(request)}) as reply`],
-  ];
-  if (request.claim) {
-    transactions.push([
-      sql`select * from ${schema}.read_claim(${subscriptionId}, ${request.claim.token})`,
-    ]);
-  }
-  return database.batch(transactions, options).pipe(
-    map(([replies, messages = []]) => {
-      const [{ reply }] = replies as [{ reply: ExchangeReply }];
-      return { ...reply, messages: messages as ClaimedMessage[] };
-    }),
+  const statement = sql`select ${schema}.exchange(${subscriptionId}, ${JSON.stringify(request)}) as reply`;
+  return database
+    .query<{ reply: ExchangeReply }>(statement, options)
+    .pipe(map(([row]) => row?.reply as ExchangeReply));
+}
+
+export function readClaim(
+  database: Database,
+  schema: Sql,
+  subscriptionId: number,
+  token: string,
+  options: BatchOptions,
+): Observable<ClaimedMessage[]> {
+  return database.query(
+    sql`select * from ${schema}.read_claim(${subscriptionId}, ${token})`,
+    options,
   );
 }

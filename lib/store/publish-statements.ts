@@ -15,28 +15,27 @@ export class PublishStatements {
     this.s = identifier(schemaName).text;
   }
 
-  /** Gives the id if the message was written. */
-  enqueue(m: EncodedMessage): Statement {
-    const values = [m.id, m.topic, m.payload];
-    const bind = (value: string | number | undefined, type = ''): string =>
-      value === undefined ? 'null' : `$${values.push(String(value))}::text${type}`;
-    const optional = [
-      bind(m.key),
-      bind(m.headers),
-      bind(m.correlationId),
-      bind(m.delayMs, '::float8'),
-      bind(m.at, '::timestamptz'),
-      bind(m.dedupeId),
-      m.replace === true,
-    ];
-    return {
-      text: `select ${this.s}.enqueue($1::text::uuid, $2::text, $3::text, ${optional.join(', ')})::text as result`,
-      values,
-    };
+  /** Gives the ids that were not written, joined by commas. */
+  enqueue(messages: readonly EncodedMessage[]): Statement {
+    return messages.length === 1
+      ? this.enqueueOne(messages[0] as EncodedMessage)
+      : this.enqueueMany(messages);
   }
 
-  /** Gives the ids that were not written, joined by commas. */
-  enqueueMany(messages: readonly EncodedMessage[]): Statement {
+  private enqueueOne(m: EncodedMessage): Statement {
+    const values: string[] = [];
+    const bind = (value: string | number | undefined, cast = ''): string =>
+      value === undefined ? 'null' : `$${values.push(String(value))}::text${cast}`;
+    const plain = `${bind(m.id, '::uuid')},${bind(m.topic)},${bind(m.payload)},${bind(m.key)},${bind(m.headers)},${bind(m.correlationId)}`;
+    if (m.delayMs === undefined && m.at === undefined && m.dedupeId === undefined) {
+      return { text: `select ${this.s}.enqueue_plain(${plain}) as result`, values };
+    }
+    const rest = `${bind(m.delayMs, '::float8')},${bind(m.at, '::timestamptz')},${bind(m.dedupeId)},${m.replace === true}`;
+    const text = `select case when ${this.s}.enqueue(${plain},${rest}) is null then ${bind(m.id)} end as result`;
+    return { text, values };
+  }
+
+  private enqueueMany(messages: readonly EncodedMessage[]): Statement {
     const topics = new Set<string>();
     const fields = messages.map((message) => {
       // One wake-up for each topic is enough.

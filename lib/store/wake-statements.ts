@@ -28,10 +28,12 @@ export class WakeStatements {
     return sql`set idle_session_timeout = ${idleMs}; set statement_timeout = ${statementMs}`;
   }
 
-  /** Gives `{ topic, state }` for each topic in `close`. With neither list it is a heartbeat. */
-  moveGates(open: readonly string[], close: readonly string[]): Sql {
+  /** Gives `{ topic, state }` for each topic in `close`. With empty lists it is a heartbeat. */
+  moveGates(open: readonly string[], close: readonly string[], wake: readonly string[]): Sql {
     return sql`select topic, ${this.schema}.close_gate(topic) as state from unnest(${close}::text[]) topic
       union all
-      select null, ${this.schema}.open_gate(topic)::text from unnest(${open}::text[]) topic`;
+      select null, ${this.schema}.open_gate(topic)::text from unnest(${open}::text[]) topic
+      union all
+      select null, ${this.schema}.wake(topic)::text from unnest(${wake}::text[]) topic`;
   }
 }

@@ -15,13 +15,16 @@ import { Alarm } from '../alarm.js';
 import { Gate, type Sleeper } from './gate.js';
 import { LISTEN_TIMEOUT_MS, notifications } from './proof.js';
 
-const OPEN_POLL_MS = 10;
+/** Polls slow down as a gate stays open: fewer, larger claims leave the database to the publishers. */
+const MIN_POLL_MS = 5;
+const MAX_POLL_MS = 40;
 const HEARTBEAT_MS = 1000;
 
 /** Works all the gates of one listening session, whose locks they are. */
 export class GateKeeper {
   private readonly gates = new Map<string, Gate>();
   private readonly alarm = new Alarm();
+  private pollMs = MIN_POLL_MS;
   private pollAt = 0;
   private heartbeatAt = 0;
   private handover: 'no' | 'asked' | 'done' = 'no';
@@ -85,14 +88,23 @@ export class GateKeeper {
         !leaving &&
         (gate.state === 'open' ? gate.poll(now) : heartbeat && gate.state === 'covered'),
     );
-    this.pollAt = now + OPEN_POLL_MS;
+    // Others may not know of the timers that this process has set.
+    const wake = gates.filter((gate) => leaving && gate.state !== 'held');
+    this.pollMs =
+      open.length > 0 || !gates.some((gate) => gate.state === 'open')
+        ? MIN_POLL_MS
+        : Math.min(this.pollMs * 1.25, MAX_POLL_MS);
+    this.pollAt = now + this.pollMs;
     if (!heartbeat && !leaving && open.length + close.length === 0) return EMPTY;
 
     if (heartbeat) this.heartbeatAt = now + HEARTBEAT_MS;
     for (const gate of open) gate.opened(now);
     const topics = (list: Gate[]): string[] => list.map((gate) => gate.topic);
     return this.session
-      .query(this.statements.moveGates(topics(open), topics(close)), LISTEN_TIMEOUT_MS)
+      .query(
+        this.statements.moveGates(topics(open), topics(close), topics(wake)),
+        LISTEN_TIMEOUT_MS,
+      )
       .pipe(
         tap(([result]) => {
           for (const { topic, state } of (result?.rows ?? []) as {

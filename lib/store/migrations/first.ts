@@ -2,6 +2,7 @@ import { identifier, join, type Sql } from '../../postgres/sql.js';
 import { adminObjects } from '../admin/objects.js';
 import { changeTables } from '../changes/tables.js';
 import { inboxTable } from '../inbox.js';
+import { candidateFunctions } from '../schema/candidate-functions.js';
 import { claimFunctions } from '../schema/claim-functions.js';
 import { exchangeFunctions } from '../schema/exchange-functions.js';
 import { keyFunctions } from '../schema/key-functions.js';
@@ -18,6 +19,7 @@ const parts: readonly ((schema: Sql, schemaName: string) => Sql)[] = [
   subscriptionFunctions,
   keyFunctions,
   settleFunctions,
+  candidateFunctions,
   claimFunctions,
   exchangeFunctions,
   inboxTable,

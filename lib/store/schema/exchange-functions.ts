@@ -1,10 +1,14 @@
 import { type Sql, sql } from '../../postgres/sql.js';
 import { isItem, milliseconds, pinnedPlans } from './fragments.js';
 
+/** A claim up to this size comes with the reply, which then still fits in a socket's buffer. */
+const INLINE_MESSAGES = 32;
+const INLINE_BYTES = 12_000;
+
 /** The two calls that a subscriber makes. The request and reply are typed in `exchange.ts`. */
 export function exchangeFunctions(s: Sql): Sql {
   return sql`
--- Renews, settles and claims under the subscription's lock. The reply is small and the payloads are
+-- Renews, settles and claims under the subscription's lock. The reply is small and a large claim is
 -- read afterwards, so a client that is cut off mid-reply blocks nobody.
 create function ${s}.exchange(p_subscription integer, p jsonb) returns jsonb
 language plpgsql ${pinnedPlans} as $$
@@ -15,8 +19,8 @@ declare
   v_token uuid;
   v_result jsonb;
   v_leases jsonb := '{}';
-  v_crashed jsonb := '[]';
   v_claim jsonb := p -> 'claim';
+  v_reply jsonb;
   v_durable boolean := p -> 'leases' <> '[]';
 begin
   perform ${s}.lock_subscription(p_subscription);
@@ -36,25 +40,38 @@ begin
     v_leases := v_leases || jsonb_build_object(v_token, v_result);
   end loop;
 
-  for v_token in select token from ${s}.leases where subscription_id = p_subscription
-    and (p -> 'disowned' ? token::text or p ? 'maxDeliveries' and expires_at < clock_timestamp())
-  loop
-    v_result := ${s}.end_lease(p_subscription, v_token,
-      case when not p -> 'disowned' ? v_token::text then (p ->> 'maxDeliveries')::integer end, v_hold);
-    if v_result <> 'null' then v_crashed := v_crashed || v_result; end if;
-    v_claim := v_claim || '{"after": 0}';
-    v_durable := true;
-  end loop;
+  if p -> 'disowned' <> '[]' then
+    for v_token in select token from ${s}.leases
+      where subscription_id = p_subscription and p -> 'disowned' ? token::text
+    loop
+      perform ${s}.end_lease(p_subscription, v_token, null, v_hold);
+      v_claim := v_claim || '{"after": 0}';
+      v_durable := true;
+    end loop;
+  end if;
 
-  if v_claim is not null then v_claim := ${s}.claim(p_subscription, v_lease_ms, v_claim); end if;
-  perform ${s}.wake(topic) from jsonb_array_elements_text(p -> 'wake') topic;
+  if v_claim is not null then
+    v_claim := ${s}.claim(p_subscription, v_lease_ms, v_hold, v_claim);
+    if (v_claim ->> 'count')::integer <= ${INLINE_MESSAGES}
+      and (v_claim ->> 'bytes')::bigint <= ${INLINE_BYTES} then
+      select v_claim || jsonb_build_object('messages', jsonb_agg(m)) into v_claim
+      from ${s}.read_claim(p_subscription, (p -> 'claim' ->> 'token')::uuid) m;
+    end if;
+  end if;
+  if (p ->> 'wakeOthers')::boolean then
+    perform ${s}.wake(topic) from ${s}.routes where subscription_id = p_subscription;
+  end if;
 
   -- A bare claim need not wait for the disk: if a crash of the server loses it, its messages are
   -- delivered again. Keyed ones could then overlap, so they wait. The worker renews straight away.
-  v_durable := v_durable or v_claim -> 'keyed' = 'true' is true;
-  if not v_durable then perform set_config('synchronous_commit', 'off', true); end if;
-  return jsonb_build_object('leases', v_leases, 'crashed', v_crashed, 'claim', v_claim,
-    'durable', v_durable);
+  v_durable := v_durable or (v_claim -> 'keyed' = 'true' or v_claim -> 'crashed' <> '[]') is true;
+  if not v_durable then v_result := to_jsonb(set_config('synchronous_commit', 'off', true)); end if;
+  v_reply := jsonb_build_object('leases', v_leases, 'claim', v_claim, 'durable', v_durable);
+  -- Thousands of failures make a reply that a silent client could leave half sent, under the lock.
+  if pg_column_size(v_reply) > 32768 then
+    perform set_config('tcp_user_timeout', v_lease_ms::integer::text, true);
+  end if;
+  return v_reply;
 end $$;
 
 -- The fields that most messages lack share one column, since each column costs the client time.
@@ -70,7 +87,7 @@ begin
       json_build_object('headers', d.headers, 'correlationId', d.correlation_id,
         'attempts', d.attempts,
         'failingForMs', 1000 * date_part('epoch', clock_timestamp() - d.first_failed_at)) end
-  from unnest(v_lease.tids, v_lease.seqs) item(tid, seq),
+  from (select unnest(v_lease.tids), unnest(v_lease.seqs)) item(tid, seq),
     lateral (select * from ${s}.deliveries d where ${isItem} offset 0) d;
 end $$;
 `;

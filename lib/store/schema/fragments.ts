@@ -30,3 +30,9 @@ export function milliseconds(expression: string): Sql {
 export function millisecondsUntil(expression: string): Sql {
   return new Sql(`1000 * date_part('epoch', (${expression}) - clock_timestamp())`);
 }
+
+/** Neither length needs the value to be read or decompressed. */
+export const messageSize: Sql = sql`(octet_length(payload) + coalesce(octet_length(headers), 0))`;
+
+/** Every state, so that a lookup by subscription and topic can use the whole primary key. */
+export const inAnyState: Sql = sql`state = any ('{ready,parked,timer}')`;

@@ -1,5 +1,5 @@
 import { type Sql, sql } from '../../postgres/sql.js';
-import { among, isItem, pinnedPlans } from './fragments.js';
+import { among, isItem, messageSize, pinnedPlans } from './fragments.js';
 
 /**
  * Followers of a busy key are parked so that claims need not step over them. The invariant: a key's
@@ -58,6 +58,7 @@ create function ${s}.order_by_key(p_subscription integer, p_topics text[], p_fre
   inout tids tid[], inout seqs bigint[], inout keys text[],
   out blocked text[], out skipped bigint, out plain boolean, out bytes bigint) language plpgsql as $$
 declare
+  v_foreign text[];
   v_holds boolean := exists (
     select from ${s}.dead_letters where subscription_id = p_subscription and holds_key);
 begin
@@ -70,8 +71,8 @@ begin
     select r.*, w.key, v_holds and exists (select from ${s}.dead_letters l
       where l.subscription_id = p_subscription and l.key = w.key and holds_key offset 0) as held
     from wanted w, lateral (
-      select ctid as tid, seq, max(seq) over so_far as place, count(*) over so_far as rank,
-        octet_length(payload) as size, dedupe_id is null and crashes < p_suspect_at as simple,
+      select ctid as tid, seq, topic, max(seq) over so_far as place, count(*) over so_far as rank,
+        ${messageSize} as size, dedupe_id is null and crashes < p_suspect_at as simple,
         bool_and(state <> 'timer' and topic = any (p_topics)) over so_far as open
       from ${s}.deliveries d
       where subscription_id = p_subscription and d.key = w.key and turn is not null
@@ -80,7 +81,7 @@ begin
   ), queue as (
     select *, row_number() over (order by place, rank) <= p_limit as fits from (
       select tid, seq, key, place, rank, size, simple from run where open and not held
-      union all select tid, item.seq, null, item.seq, 1, octet_length(payload),
+      union all select tid, item.seq, null, item.seq, 1, ${messageSize},
         dedupe_id is null and crashes < p_suspect_at
       from unnest(tids, seqs, keys) item(tid, seq, key) join ${s}.deliveries d on ${isItem}
       where item.key is null) candidates
@@ -88,8 +89,11 @@ begin
   select array_agg(tid) filter (where fits), array_agg(seq) filter (where fits),
     array_agg(key) filter (where fits), min(seq) filter (where not fits and rank = 1),
     array(select key from run where rank = 1 and (held or not open)),
-    bool_and(simple) filter (where fits), sum(size) filter (where fits)
-  into tids, seqs, keys, skipped, blocked, plain, bytes from queue;
+    bool_and(simple) filter (where fits), sum(size) filter (where fits),
+    array(select distinct topic from run where rank = 1 and not open and topic <> all (p_topics))
+  into tids, seqs, keys, skipped, blocked, plain, bytes, v_foreign from queue;
+  -- These heads are for a release that handles other topics, and it may be asleep.
+  if v_foreign <> '{}' then perform ${s}.wake(topic) from unnest(v_foreign) topic; end if;
 end $$;
 `;
 }

@@ -1,35 +1,44 @@
 import { join, Sql, sql } from '../../postgres/sql.js';
 import { milliseconds, pinnedPlans } from './fragments.js';
 
-const MESSAGE_COLUMNS = [
-  'state',
-  'seq',
-  'id',
-  'created_at',
-  'due_at',
-  'wake_at',
-  'turn',
-  'dedupe_slot',
-  'announce',
-  'topic',
-  'key',
-  'dedupe_id',
-  'correlation_id',
-  'headers',
-  'payload',
-];
+/** A delivery's columns, from the fields of a message that are named with the prefix `m`. */
+function deliveryColumns(s: Sql, m: string, kind: 'plain' | 'any'): Record<string, string> {
+  const plain = {
+    state: "'ready'",
+    seq: `${m}seq`,
+    id: `${m}id`,
+    created_at: 'v_now',
+    due_at: 'v_now',
+    turn: `case when ${m}key is not null then ${m}seq end`,
+    announce: 'true',
+    topic: `${m}topic`,
+    key: `${m}key`,
+    correlation_id: `${m}correlation_id`,
+    headers: `${m}headers`,
+    payload: `${m}payload`,
+  };
+  if (kind === 'plain') return plain;
+  return {
+    ...plain,
+    state: `case when ${m}due > v_now then 'timer'::${s.text}.delivery_state else 'ready' end`,
+    due_at: `greatest(${m}due, v_now)`,
+    wake_at: `case when ${m}due > v_now then ${m}due end`,
+    turn: `case when ${m}due <= v_now then ${plain.turn} end`,
+    dedupe_id: `${m}dedupe_id`,
+    dedupe_slot: `case when ${m}dedupe_id is not null then 0 end`,
+  };
+}
 
-/** Inserts a delivery for each destination of the message whose fields are named `${m}field`. */
-function insertDeliveries(s: Sql, m: Sql, from: Sql = sql``): Sql {
+/** Inserts a delivery for each subscription of the topic, or one that waits for the first. */
+function insertDeliveries(
+  s: Sql,
+  columns: Record<string, string>,
+  messages: Sql = sql`select`,
+): Sql {
   return sql`
-  insert into ${s}.deliveries (subscription_id, ${new Sql(MESSAGE_COLUMNS.join(', '))})
-  select coalesce(r.subscription_id, 0),
-    case when ${m}due > v_now then 'timer'::${s}.delivery_state else 'ready' end,
-    ${m}seq, ${m}id, v_now, greatest(${m}due, v_now), case when ${m}due > v_now then ${m}due end,
-    case when ${m}key is not null and ${m}due <= v_now then ${m}seq end,
-    case when ${m}dedupe_id is not null then 0 end, ${m}announce is true,
-    ${m}topic, ${m}key, ${m}dedupe_id, ${m}correlation_id, ${m}headers, ${m}payload
-  from (${from.text ? from : sql`select`}) m left join ${s}.routes r on r.topic = ${m}topic`;
+  insert into ${s}.deliveries (subscription_id, ${new Sql(Object.keys(columns).join(', '))})
+  select coalesce(r.subscription_id, 0), ${new Sql(Object.values(columns).join(', '))}
+  from (${messages}) m left join ${s}.routes r on r.topic = ${new Sql(columns.topic as string)}`;
 }
 
 function dueTime(m: string): Sql {
@@ -50,23 +59,35 @@ $$;`;
 }
 
 export function publishFunctions(s: Sql): Sql {
-  const replaced = MESSAGE_COLUMNS.map((column) => `${column} = excluded.${column}`).join(', ');
+  const columns = deliveryColumns(s, 'p_', 'any');
+  const replaced = Object.keys(columns)
+    .map((column) => `${column} = excluded.${column}`)
+    .join(', ');
   return sql`
-create function ${s}.enqueue(p_id uuid, p_topic text, p_payload text, p_key text default null,
-  p_headers text default null, p_correlation_id text default null, p_delay_ms float8 default null,
-  p_at timestamptz default null, p_dedupe_id text default null, p_replace boolean default false)
+-- A message with no delay and no dedupe_id. Each expression here is set up anew in each transaction.
+create function ${s}.enqueue_plain(p_id uuid, p_topic text, p_payload text, p_key text,
+  p_headers text, p_correlation_id text) returns text language plpgsql as $$
+declare
+  v_now timestamptz := clock_timestamp();
+  p_seq bigint := nextval('${s}.message_seq');
+begin
+  ${insertDeliveries(s, deliveryColumns(s, 'p_', 'plain'))};
+  return null;
+end $$;
+
+create function ${s}.enqueue(p_id uuid, p_topic text, p_payload text, p_key text, p_headers text,
+  p_correlation_id text, p_delay_ms float8, p_at timestamptz, p_dedupe_id text, p_replace boolean)
 returns uuid language plpgsql as $$
 declare
   v_now timestamptz := clock_timestamp();
   p_due timestamptz := ${dueTime('p_')};
   p_seq bigint := nextval('${s}.message_seq');
-  p_announce boolean := true;
 begin
   if p_dedupe_id is null then
-    ${insertDeliveries(s, sql`p_`)};
+    ${insertDeliveries(s, columns)};
   else
     -- The match is locked even when it is kept, so no claim takes it before this transaction ends.
-    ${insertDeliveries(s, sql`p_`)} order by 1
+    ${insertDeliveries(s, columns)} order by 1
     on conflict (topic, dedupe_id, subscription_id, dedupe_slot) where dedupe_id is not null
     do update set ${new Sql(replaced)},
       attempts = 0, crashes = 0, errors = null, first_failed_at = null
@@ -88,7 +109,7 @@ begin
   end if;
   ${insertDeliveries(
     s,
-    sql`m.`,
+    { ...deliveryColumns(s, 'm.', 'any'), announce: 'm.announce is true' },
     sql`select *, nextval('${s}.message_seq') as seq, ${dueTime('')} as due from (${messageRows}) m`,
   )};
   return null;

@@ -110,6 +110,10 @@ declare
   v_dead jsonb;
 begin
   if v_lease.token is null then return null; end if;
+  if p_handled <> '{}' then
+    delete from ${s}.deliveries where ctid = any (v_lease.tids)
+      and subscription_id + 0 = p_subscription and ${among('seq', 'p_handled')};
+  end if;
   if p_outcomes <> '[]' then
     select * into v_busy, v_present, v_dead
     from ${s}.give_back(p_subscription, v_lease, p_outcomes, p_hold);
@@ -117,17 +121,17 @@ begin
       where not ${among('seq', 'v_busy')});
   end if;
 
-  with item as materialized (
-    select *, ${among('seq', 'v_settled')} as settled
-    from unnest(v_lease.tids, v_lease.seqs, v_lease.keys) l(tid, seq, key)
-  ), acknowledged as (
-    delete from ${s}.deliveries d using item
-    where settled and ${isItem} and not ${among('item.seq', 'v_present')}
-  )
-  select array_agg(tid) filter (where not settled), array_agg(seq) filter (where not settled),
-    array_agg(key) filter (where not settled and v_freed is not null),
-    array_agg(key) filter (where settled and key is not null)
-  into v_lease.tids, v_lease.seqs, v_lease.keys, v_freed from item;
+  if v_settled = v_lease.seqs then
+    v_lease.seqs := null;
+  else
+    select array_agg(tid) filter (where not settled), array_agg(seq) filter (where not settled),
+      array_agg(key) filter (where not settled and v_freed is not null),
+      array_agg(key) filter (where settled and key is not null)
+    into v_lease.tids, v_lease.seqs, v_lease.keys, v_freed
+    from (select *, ${among('seq', 'v_settled')} as settled from (
+      select unnest(v_lease.tids), unnest(v_lease.seqs), unnest(v_lease.keys)) l(tid, seq, key)
+      offset 0) item;
+  end if;
 
   if v_lease.seqs is null then
     delete from ${s}.leases where subscription_id = p_subscription and token = p_token;

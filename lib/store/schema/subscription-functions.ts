@@ -1,5 +1,5 @@
 import { type Sql, sql } from '../../postgres/sql.js';
-import { millisecondsUntil, pinnedPlans } from './fragments.js';
+import { inAnyState, messageSize, millisecondsUntil, pinnedPlans } from './fragments.js';
 
 export function subscriptionFunctions(s: Sql, schemaName: string): Sql {
   return sql`
@@ -24,12 +24,11 @@ begin
     from jsonb_to_recordset(p_subscriptions) w(name text) join ${s}.subscriptions u using (name));
 end $$;
 
--- Every state, so that a lookup by subscription and topic can use the whole primary key.
 create function ${s}.has_deliveries(p_subscription integer, p_topics text[]) returns boolean
 language plpgsql ${pinnedPlans} as $$
 begin
   return exists (select from ${s}.deliveries where subscription_id = p_subscription
-    and state = any ('{ready,parked,timer}') and topic = any (p_topics));
+    and ${inAnyState} and topic = any (p_topics));
 end $$;
 
 -- Hands one step's worth of waiting messages to their topics' subscriptions; true if more may wait.
@@ -43,7 +42,7 @@ begin
   perform ${s}.lock_subscription(0);
   with step as (
     select tid, sum(size) over (rows unbounded preceding) - size as bytes_before from (
-      select ctid as tid, octet_length(payload) as size from ${s}.deliveries
+      select ctid as tid, ${messageSize} as size from ${s}.deliveries
       where subscription_id = 0 and state = any ('{ready,timer}')
         and topic = any (array(select topic from ${s}.routes where topic = any (p_topics)))
       limit c_step for update skip locked) waiting
@@ -65,32 +64,31 @@ begin
   return v_moved > 0;
 end $$;
 
--- Milliseconds until a timer or a lease of the subscription needs a claim, or null. One that is
--- overdue is locked by someone else, so it is looked at again soon instead of at once.
-create function ${s}.next_wake(p_subscription integer, p_since timestamptz) returns float8
-language plpgsql as $$
-begin
-  return least(
-    (select case when wake_at <= p_since then 50 else greatest(${millisecondsUntil('wake_at')}, 0) end
-      from ${s}.deliveries where subscription_id = p_subscription and wake_at is not null
-      order by wake_at limit 1),
-    (select min(greatest(${millisecondsUntil('expires_at')}, 100))
-      from ${s}.leases where subscription_id = p_subscription));
-end $$;
+-- What, besides ready deliveries, a subscription has for a claim to see to. Inlined where it is used.
+create function ${s}.agenda(p_subscription integer, p_topics text[]) returns table (halted boolean,
+  waiting boolean, headless boolean, timer_at timestamptz, expiry_at timestamptz)
+language sql stable as $$
+  select paused or name is null,
+    exists (select from ${s}.deliveries
+      where subscription_id = 0 and ${inAnyState} and topic = any (p_topics)),
+    exists (select from ${s}.headless_keys where subscription_id = p_subscription),
+    (select wake_at from ${s}.deliveries
+      where subscription_id = p_subscription and wake_at is not null order by wake_at limit 1),
+    (select min(expires_at) from ${s}.leases where subscription_id = p_subscription)
+  from ${s}.subscriptions where id = p_subscription
+$$;
 
 -- One statement for all of a process's subscribers. Takes [{id, topics}].
 create function ${s}.poll(p_subscribers jsonb)
 returns table (id integer, known boolean, "wakeInMs" float8) language plpgsql ${pinnedPlans} as $$
 begin
-  return query select w.id, u.id is not null, case
-    when u.paused then null
-    when exists (select from ${s}.deliveries d
-        where d.subscription_id = w.id and state = 'ready' and topic = any (w.topics))
-      or exists (select from ${s}.headless_keys h where h.subscription_id = w.id)
-      or ${s}.has_deliveries(0, w.topics) then 0
-    else ${s}.next_wake(w.id, '-infinity') end
+  return query select w.id, a.halted is not null, case
+    when a.halted then null
+    when a.waiting or a.headless or exists (select from ${s}.deliveries d
+      where d.subscription_id = w.id and state = 'ready' and topic = any (w.topics)) then 0
+    else ${millisecondsUntil('least(a.timer_at, a.expiry_at)')} end
   from jsonb_to_recordset(p_subscribers) w(id integer, topics text[])
-  left join ${s}.subscriptions u on u.id = w.id;
+  left join lateral (select * from ${s}.agenda(w.id, w.topics) offset 0) a on true;
 end $$;
 
 -- Marks [{id, topics}] as live, and clears up after publishers that raced an unsubscribe: their
