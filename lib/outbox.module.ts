@@ -109,7 +109,6 @@ export class OutboxModule implements OnApplicationBootstrap, OnModuleDestroy {
     }
   }
 
-  /** @internal */
   async onApplicationBootstrap(): Promise<void> {
     try {
       await this.consumers.start();
@@ -121,7 +120,6 @@ export class OutboxModule implements OnApplicationBootstrap, OnModuleDestroy {
     }
   }
 
-  /** @internal */
   onModuleDestroy(): Promise<void> {
     return this.consumers.drain();
   }

@@ -3,6 +3,7 @@ import type { ClaimReply, ClaimRequest } from '../store/exchange.js';
 /** Rescans get at most a tenth of the time. */
 const RESCAN_COST_FACTOR = 10;
 const MAX_RESCAN_WAIT_MS = 5000;
+const CONTENDED_WAIT_MS = 50;
 const RESCAN_INTERVAL_UNDER_BACKLOG_MS = 250;
 /** What scanning costs for each message that it finds, which is no waste. */
 const USEFUL_MS_PER_MESSAGE = 0.002;
@@ -77,7 +78,9 @@ export class ClaimCursor {
     }
     if (this.caughtUp) this.position = Math.max(this.position, this.rescanUntil);
     if (!this.more) this.rescanUntil = 0;
-    if (this.caughtUp && scan.after > 0) this.wake(this.rescanAllowedAt);
+    if (reply.contended)
+      this.rescanAllowedAt = Math.max(this.rescanAllowedAt, now + CONTENDED_WAIT_MS);
+    if (reply.contended || (this.caughtUp && scan.after > 0)) this.wake(this.rescanAllowedAt);
     if (typeof reply.wakeInMs === 'number') {
       this.wake(now + reply.wakeInMs);
       if (reply.halted) this.haltedUntil = now + reply.wakeInMs;

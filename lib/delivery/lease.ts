@@ -1,5 +1,6 @@
 import { LeaseLostError } from '../errors.js';
 import { Delivery } from '../handling/delivery.js';
+import { errorChain } from '../handling/error-chain.js';
 import type { Outcome } from '../handling/outcome.js';
 import type { ClaimedMessage } from '../store/exchange.js';
 import { LEASE_LOST_MESSAGE } from '../store/schema/settle-functions.js';
@@ -77,6 +78,5 @@ export class LeasedDelivery extends Delivery<ClaimedMessage> {
 }
 
 function mentionsLostLease(error: unknown): boolean {
-  const { message, cause } = (error ?? {}) as Partial<Error>;
-  return message?.includes(LEASE_LOST_MESSAGE) || (cause !== undefined && mentionsLostLease(cause));
+  return errorChain(error).some(({ message }) => String(message).includes(LEASE_LOST_MESSAGE));
 }

@@ -1,4 +1,5 @@
 import { OutboxError } from '../errors.js';
+import { errorChain } from '../handling/error-chain.js';
 import { recordError } from '../handling/error-record.js';
 import { outcomeOfFailure } from '../handling/retry-policy.js';
 import type { SubscriberSettings } from '../options/subscriber-options.js';
@@ -49,11 +50,8 @@ export function toStoredOutcome(
 /** The app's retry function is not asked about a failure that most likely did not happen. */
 const DEFAULT_ON_ROLLBACK = { attempts: 20, delay: 1000, factor: 2, jitter: 0.2 };
 
-function isDatabaseTrouble(error: unknown, depth = 0): boolean {
-  if (typeof error !== 'object' || error === null || depth > 4) return false;
-  const { name, code, message, cause } = error as Record<string, unknown>;
-  return (
-    [name, code, message].some((text) => typeof text === 'string' && DATABASE_TROUBLE.test(text)) ||
-    isDatabaseTrouble(cause, depth + 1)
-  );
+function isDatabaseTrouble(error: unknown): boolean {
+  return errorChain(error)
+    .flatMap(({ name, code, message }) => [name, code, message])
+    .some((text) => typeof text === 'string' && DATABASE_TROUBLE.test(text));
 }

@@ -1,4 +1,5 @@
 import { inspect } from 'node:util';
+import { errorChain } from './error-chain.js';
 
 /** A failure as it is kept in a message's history. */
 export interface ErrorRecord {
@@ -7,31 +8,26 @@ export interface ErrorRecord {
   readonly stack?: string;
 }
 
+const MAX_NAME_LENGTH = 200;
 const MAX_MESSAGE_LENGTH = 2000;
 const MAX_STACK_LENGTH = 4000;
-const MAX_CAUSES = 3;
 
-/** Anything may be thrown, and all of it must fit in jsonb, or the outcome could never be written. */
+/** Whatever was thrown must fit in jsonb, or its outcome could never be written. */
 export function recordError(thrown: unknown): ErrorRecord {
-  try {
-    const error = thrown as Partial<Error> | null | undefined;
-    const stack = [];
-    for (let link = error; typeof link?.stack === 'string' && stack.length <= MAX_CAUSES;) {
-      stack.push(storable(link.stack, MAX_STACK_LENGTH));
-      link = link.cause as Partial<Error> | undefined;
-    }
-    const message = typeof thrown === 'string' ? thrown : error?.message;
-    return {
-      name: storable(typeof error?.name === 'string' ? error.name : 'Error', 200),
-      message: storable(
-        typeof message === 'string' ? message : inspect(thrown),
-        MAX_MESSAGE_LENGTH,
-      ),
-      stack: stack.length > 0 ? stack.join('\nCaused by: ') : undefined,
-    };
-  } catch {
-    return { name: 'Error', message: 'The handler threw a value that cannot be read' };
-  }
+  const chain = errorChain(thrown);
+  const { name, message } = chain[0] ?? { name: undefined, message: thrown };
+  const stacks = chain.flatMap(({ stack }) =>
+    typeof stack === 'string' ? storable(stack, MAX_STACK_LENGTH) : [],
+  );
+  return {
+    name: storable(typeof name === 'string' ? name : 'Error', MAX_NAME_LENGTH),
+    message: storable(typeof message === 'string' ? message : describe(thrown), MAX_MESSAGE_LENGTH),
+    stack: stacks.join('\nCaused by: ') || undefined,
+  };
+}
+
+function describe(thrown: unknown): string {
+  return inspect(thrown, { customInspect: false, showProxy: true });
 }
 
 function storable(text: string, maxLength: number): string {

@@ -7,6 +7,7 @@ import type { Around } from '../options/module-options.js';
 import { decodePayload } from '../publishing/payload-codec.js';
 import { describeIssues } from '../publishing/schema-issues.js';
 import type { Delivery } from './delivery.js';
+import { readable } from './error-chain.js';
 import { HandlerTimeoutError, InvalidPayloadError } from './handler-errors.js';
 import { HANDLED, type Outcome, RELEASED } from './outcome.js';
 import { outcomeOfFailure } from './retry-policy.js';
@@ -52,7 +53,7 @@ export class Handler {
     if (!delivery.failure && !timedOut) return HANDLED;
     if (delivery.interruption) return RELEASED;
     return outcomeOfFailure(this.definition.settings.retry, {
-      error: timedOut ?? delivery.failure?.error,
+      error: timedOut ?? readable(delivery.failure?.error),
       attempt: delivery.message.attempt,
       failingForMs: delivery.stored.details?.failingForMs ?? 0,
     });

@@ -2,9 +2,6 @@ import { type Sql, sql } from '../../postgres/sql.js';
 import { TIMER_STEP } from './candidate-functions.js';
 import { among, inAnyState, messageSize, milliseconds, millisecondsUntil } from './fragments.js';
 
-/** How soon to look again at something that is due, but locked by another transaction. */
-const LOCKED_RETRY_MS = 50;
-
 /** Callers hold the subscription's lock. The request and reply are `ClaimRequest` and `ClaimReply`. */
 export function claimFunctions(s: Sql): Sql {
   return sql`
@@ -188,8 +185,9 @@ begin
 
   return jsonb_build_object('count', cardinality(v_seqs), 'bytes', v_bytes, 'position', v_position,
     'more', v_more, 'suspect', v_suspect, 'keyed', v_keyed and v_seqs is not null,
-    'crashed', v_crashed, 'scanMs', v_scan_ms, 'wakeInMs', case when v_contended then ${LOCKED_RETRY_MS}
-      else ${millisecondsUntil('least(v_agenda.timer_at, v_agenda.expiry_at)')} end);
+    'crashed', v_crashed, 'scanMs', v_scan_ms, 'contended', v_contended,
+    'wakeInMs', case when not v_contended
+      then ${millisecondsUntil('least(v_agenda.timer_at, v_agenda.expiry_at)')} end);
 end $$;
 `;
 }

@@ -1,0 +1,31 @@
+import { OutboxError } from '../errors.js';
+
+const MAX_LINKS = 5;
+
+export interface ErrorLink {
+  readonly name: unknown;
+  readonly code: unknown;
+  readonly message: unknown;
+  readonly stack: unknown;
+}
+
+/** An error and its causes, outermost first. Bounded, since causes can form a circle. */
+export function errorChain(error: unknown): ErrorLink[] {
+  const links: ErrorLink[] = [];
+  for (let next = error; typeof next === 'object' && next !== null && links.length < MAX_LINKS;) {
+    const { name, code, message, stack, cause } = next as Record<string, unknown>;
+    links.push({ name, code, message, stack });
+    next = cause;
+  }
+  return links;
+}
+
+/** Anything may be thrown, even a revoked proxy. This gives something that is safe to look at. */
+export function readable(thrown: unknown): unknown {
+  try {
+    if (!(thrown instanceof OutboxError)) errorChain(thrown);
+    return thrown;
+  } catch {
+    return new OutboxError('The handler threw a value that cannot be read');
+  }
+}
