@@ -23,7 +23,7 @@ async function run(options: Options): Promise<void> {
     for (const row of options.rows) {
       const startedAt = performance.now();
       const result = await runRow(cluster, row, options);
-      printRow(result, (performance.now() - startedAt) / 1000);
+      if (result.entrants.length > 0) printRow(result, (performance.now() - startedAt) / 1000);
       results.push(result);
     }
     if (options.write) await writePage(results, environment);

@@ -11,6 +11,8 @@ export interface GraphileSettings {
   readonly batchDelay: number;
   /** Milliseconds for which it ignores notifications after a fetch that was not full. */
   readonly refetchDelay?: number;
+  /** In milliseconds. A worker that finds every named queue busy sleeps this long. Default 2000. */
+  readonly pollInterval?: number;
 }
 
 const ADD_JOB = 'select from graphile_worker.add_job($1, $2::json)';
@@ -59,6 +61,7 @@ export async function openGraphile(url: string, settings: GraphileSettings): Pro
               size,
               refetchDelay: durationMs ? { durationMs, threshold: size - 1 } : undefined,
             },
+            pollInterval: settings.pollInterval ?? 2000,
             completeJobBatchDelay: settings.batchDelay,
             failJobBatchDelay: settings.batchDelay,
           },

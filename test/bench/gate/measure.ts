@@ -14,7 +14,9 @@ const BATCH_SIZE = 1000;
 
 export async function measureCounts(cluster: Cluster): Promise<Counts> {
   const plain = await withDatabase(cluster, (url) => measure(cluster, url));
-  const keyed = await withDatabase(cluster, (url) => measure(cluster, url, 100));
+  // A key for each message: how often the followers of a shared key are parked depends on timing.
+  const keys = SINGLES + BATCHES * BATCH_SIZE;
+  const keyed = await withDatabase(cluster, (url) => measure(cluster, url, keys));
   const withKeys = Object.entries(keyed).map(([name, counts]) => [`${name} with keys`, counts]);
   return { ...plain, ...Object.fromEntries(withKeys) };
 }

@@ -8,20 +8,22 @@ const COUNT = 100_000;
 const NO_KEYS = 'ours without keys';
 const SHARE_OF_NO_KEYS = { against: NO_KEYS, atLeast: 0.3 };
 
-interface Slower<Settings> {
-  /** A backlog that it drains in a second or two. */
+interface PeerPlan<Settings> {
+  /** A smaller backlog where the whole one would take it too long. */
   readonly count: number;
   readonly tried: Settings[];
 }
 
 function keysRow(
   keys: number,
-  slowGraphile: Slower<GraphileSettings>,
-  slowBoss: Slower<Pick<BossSettings, 'workers' | 'batchSize'>>,
+  forGraphile: PeerPlan<GraphileSettings>,
+  forBoss: PeerPlan<Pick<BossSettings, 'workers' | 'batchSize'>>,
 ): Row {
-  const remark = (count: number): string =>
-    `${count.toLocaleString('en')} messages${count < keys ? ', and so as many keys' : ''}`;
-  const fifo = slowBoss.tried.map((settings): BossSettings => ({
+  const remark = (count: number): string | undefined =>
+    count === COUNT
+      ? undefined
+      : `${count.toLocaleString('en')} messages${count < keys ? ', and so as many keys' : ''}`;
+  const fifo = forBoss.tried.map((settings): BossSettings => ({
     ...settings,
     notify: false,
     policy: 'key_strict_fifo',
@@ -32,11 +34,11 @@ function keysRow(
     entrants: [
       ours(draining({ count: COUNT, keys })),
       ...graphile(
-        draining({ count: slowGraphile.count, keys }),
-        slowGraphile.tried,
-        remark(slowGraphile.count),
+        draining({ count: forGraphile.count, keys }),
+        forGraphile.tried,
+        remark(forGraphile.count),
       ),
-      ...boss(draining({ count: slowBoss.count, keys }), fifo, remark(slowBoss.count)),
+      ...boss(draining({ count: forBoss.count, keys }), fifo, remark(forBoss.count)),
       ...(sharesKeys ? [{ ...ours(draining({ count: COUNT })), label: NO_KEYS }] : []),
     ],
     lines: [
@@ -53,24 +55,26 @@ const unbatched = (concurrency: number): GraphileSettings => ({
   concurrency,
   localQueue: -1,
   batchDelay: -1,
+  pollInterval: 1,
 });
 const batched = (localQueue: number): GraphileSettings => ({
   concurrency: 24,
   localQueue,
   batchDelay: 0,
+  pollInterval: 1,
 });
 
 export const keyRows: Row[] = [
   keysRow(
     1,
-    { count: 500, tried: [unbatched(1), unbatched(4)] },
+    { count: 300, tried: [unbatched(1), unbatched(4)] },
     { count: 300, tried: [{ workers: 1, batchSize: 1 }] },
   ),
   keysRow(
     1000,
-    { count: 5000, tried: [batched(500), batched(100), unbatched(8)] },
+    { count: COUNT, tried: [batched(250), batched(500), batched(1000)] },
     {
-      count: 10_000,
+      count: 30_000,
       tried: [
         { workers: 1, batchSize: 1000 },
         { workers: 2, batchSize: 500 },
@@ -79,9 +83,9 @@ export const keyRows: Row[] = [
   ),
   keysRow(
     100_000,
-    { count: 5000, tried: [batched(500), batched(2000)] },
+    { count: COUNT, tried: [batched(10_000), batched(2000)] },
     {
-      count: 10_000,
+      count: 30_000,
       tried: [
         { workers: 1, batchSize: 5000 },
         { workers: 2, batchSize: 1000 },

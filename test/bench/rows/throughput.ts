@@ -18,17 +18,18 @@ export const sampling =
 
 export const GRAPHILE_BULK: GraphileSettings = {
   concurrency: 24,
-  localQueue: 2000,
-  batchDelay: 50,
+  localQueue: 10_000,
+  batchDelay: 10,
 };
 export const GRAPHILE_LIVE: GraphileSettings = {
-  ...GRAPHILE_BULK,
+  concurrency: 24,
+  localQueue: 2000,
   batchDelay: 250,
   refetchDelay: 100,
 };
 export const GRAPHILE_PROMPT: GraphileSettings = { concurrency: 4, localQueue: -1, batchDelay: -1 };
-export const BOSS_BULK: BossSettings = { workers: 2, batchSize: 5000, notify: false };
-export const BOSS_LIVE: BossSettings = { ...BOSS_BULK, workers: 1 };
+export const BOSS_BULK: BossSettings = { workers: 2, batchSize: 10_000, notify: false };
+export const BOSS_LIVE: BossSettings = { workers: 1, batchSize: 5000, notify: false };
 export const BOSS_PROMPT: BossSettings = { workers: 1, batchSize: 1, notify: true };
 
 export const BARE_INSERT = 'a bare INSERT';
@@ -43,14 +44,14 @@ export const throughputRows: Row[] = [
       ...graphile(BACKLOG, [
         GRAPHILE_BULK,
         { concurrency: 24, localQueue: 500, batchDelay: 0 },
-        { ...GRAPHILE_BULK, localQueue: 5000 },
-        { ...GRAPHILE_BULK, localQueue: 10_000, batchDelay: 10 },
-        { ...GRAPHILE_BULK, concurrency: 4, localQueue: 5000 },
+        { ...GRAPHILE_BULK, localQueue: 2000, batchDelay: 50 },
+        { ...GRAPHILE_BULK, localQueue: 25_000 },
+        { ...GRAPHILE_BULK, concurrency: 100 },
       ]),
       ...boss(BACKLOG, [
         BOSS_BULK,
-        { ...BOSS_BULK, batchSize: 10_000 },
-        { ...BOSS_BULK, workers: 4 },
+        { ...BOSS_BULK, batchSize: 1000 },
+        { ...BOSS_BULK, workers: 4, batchSize: 5000 },
       ]),
     ],
     lines: [rateLine('Drain 100,000 messages', { against: BEST_PEER, atLeast: 2.5 })],

@@ -6,7 +6,7 @@ import { type MakeMessage, messageMaker, range, type Shape } from './messages.js
 
 export const CONNECTIONS = 16;
 const LOAD_BYTES = 500_000;
-const PATIENCE = { timeoutMs: 180_000, intervalMs: 2 };
+const PATIENCE = { timeoutMs: 90_000, intervalMs: 2 };
 
 export function openPool(url: string): pg.Pool {
   return new pg.Pool({ connectionString: url, max: CONNECTIONS, idleTimeoutMillis: 0 });
