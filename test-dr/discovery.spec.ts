@@ -16,6 +16,7 @@ import {
   createCluster,
   freePort,
   onCleanup,
+  type Relay,
   startRelay,
   until,
 } from '../test/support/index.js';
@@ -24,6 +25,14 @@ import { createPair, type Pair, provokeProbes, resurrect, urlOf } from './harnes
 async function writesTo(database: Database) {
   const { rows } = await database.transaction((tx) => tx.query('select inet_server_port() port'));
   return rows[0].port as number;
+}
+
+function whenBeating(relay: Relay) {
+  return until(() =>
+    relay.links.some(
+      (link) => link.applicationName.endsWith('heartbeat') && link.sent.includes('select'),
+    ),
+  );
 }
 
 describe('with a healthy pair', () => {
@@ -42,6 +51,20 @@ describe('with a healthy pair', () => {
       );
     },
   );
+
+  it('takes a second way to the same primary when the first goes silent', async () => {
+    const proxies = [await startRelay(pair.primary.url), await startRelay(pair.primary.url)];
+    const url = `${urlOf(...proxies)}&connect_timeout=600`;
+    const database = await openDatabase(url, { queryTimeout: 1000 });
+    const [used, other] = proxies[0]!.port === database.primary!.port ? proxies : proxies.reverse();
+    await whenBeating(used!);
+
+    used!.blackhole();
+
+    await until(() => database.primary?.port === other!.port);
+    expect(database.events.at(-1)).toMatchObject({ type: 'primary-restored' });
+    expect(await writesTo(database)).toBe(pair.primary.port);
+  });
 
   it('names a lone standby as such', async () => {
     const database = newDatabase(`${urlOf(pair.standby)}&connect_timeout=2`);
@@ -111,6 +134,7 @@ it('sends no work down a new connection that leads to a deposed primary', async 
   await standby.promote();
   front.retarget(standby.url);
   const database = await openDatabase(urlOf(front), { queryTimeout: 1000 });
+  await whenBeating(front);
 
   front.retarget(primary.url);
   await expect(writesTo(database)).rejects.toThrow('is not the primary');

@@ -3,7 +3,7 @@ import type { PrimaryLocation } from '../events/primary.events.js';
 import { NoPrimaryError } from './errors.js';
 import { type Host, hostLabel } from './hosts.js';
 import type { Report, Server } from './probe.js';
-import { isLoginRefusal } from './sql-state.js';
+import { isLoginRefusal, isOutage } from './sql-state.js';
 
 export function locationOf({ route, identity }: Server): PrimaryLocation {
   const { systemId, timeline } = identity;
@@ -46,6 +46,12 @@ export class Findings {
 
   forget(host: Host): void {
     this.latest.delete(host);
+  }
+
+  /** Whether the host last answered "no", as to a wrong password or one connection too many. */
+  refuses(host: Host): boolean {
+    const report = this.latest.get(host);
+    return report !== undefined && 'error' in report && !isOutage(report.error);
   }
 
   noPrimary(): NoPrimaryError {

@@ -3,11 +3,10 @@ import { BehaviorSubject, EMPTY, Subject, Subscription, switchMap } from 'rxjs';
 import type { PrimaryEvent } from '../events/primary.events.js';
 import { ConnectionClosedError, NoPrimaryError } from './errors.js';
 import { deposedError, describeReport, Findings, locationOf } from './findings.js';
-import { heartbeat, type Pulse } from './heartbeat.js';
+import { heartbeat, LATE_MS, type Pulse } from './heartbeat.js';
 import { type Host, hostLabel } from './hosts.js';
 import { isWritable, type Report, type Server } from './probe.js';
 import { Search } from './search.js';
-import { isOutage } from './sql-state.js';
 import { Succession } from './succession.js';
 
 const MIN_HEARTBEAT_TIMEOUT_MS = 3000;
@@ -28,6 +27,7 @@ export class PrimaryTracker {
   private readonly running = new Subscription();
   private readonly scope = new AsyncResource('PrimaryTracker');
   private started = false;
+  private lostAt = 0;
   private pulse: Pulse['state'] = 'late';
 
   constructor(
@@ -36,7 +36,10 @@ export class PrimaryTracker {
     private readonly emit: (event: PrimaryEvent) => void,
   ) {
     this.findings = new Findings(hosts);
-    this.search = new Search(hosts, () => this.current?.route.host);
+    this.search = new Search(
+      hosts,
+      (host) => host === this.current?.route.host || this.findings.refuses(host),
+    );
   }
 
   get current(): Server | undefined {
@@ -89,7 +92,10 @@ export class PrimaryTracker {
     this.pulse = pulse.state;
     this.search.setUrgent(pulse.state !== 'steady');
     if (pulse.state !== 'lost') return;
-    if (before !== 'lost') this.raiseGeneration();
+    if (before !== 'lost') {
+      this.lostAt = performance.now();
+      this.raiseGeneration();
+    }
     // One broken connection says nothing about the server. The failure of the next one does.
     if (before === 'lost' || 'identity' in pulse.report) this.consider(pulse.report);
   }
@@ -103,9 +109,9 @@ export class PrimaryTracker {
       case 'first':
         return this.follow(report, { type: 'primary-found', primary });
       case 'same':
-        return this.current
-          ? undefined
-          : this.follow(report, { type: 'primary-restored', primary });
+        if (this.isDetour(report)) this.lose('no answer');
+        if (!this.current) this.follow(report, { type: 'primary-restored', primary });
+        return;
       case 'successor': {
         const change = { primary, previous: locationOf(previous!), reason: verdict.reason };
         return this.follow(report, { type: 'primary-changed', ...change });
@@ -138,12 +144,23 @@ export class PrimaryTracker {
 
   /** Notes a host that is not the primary. Ours is given up only if the heartbeat agrees. */
   private discount(report: Report): void {
+    const { host } = report.route;
     this.findings.record(report);
-    const ours = this.current;
-    if (report.route.host !== ours?.route.host || this.pulse !== 'lost') return;
-    if ('error' in report && !isOutage(report.error)) return;
+    const suspected = host === this.current?.route.host && this.pulse === 'lost';
+    if (suspected && !this.findings.refuses(host)) this.lose(describeReport(report));
+  }
+
+  /** Whether our own server answers by another way, such as a second proxy, while ours is broken. */
+  private isDetour({ route }: Server): boolean {
+    const ours = this.current?.route;
+    if (!ours || this.pulse !== 'lost' || performance.now() < this.lostAt + LATE_MS) return false;
+    return route.host !== ours.host || route.address !== ours.address;
+  }
+
+  private lose(why: string): void {
+    const ours = this.current!;
     this.current$.next(undefined);
-    const error = new NoPrimaryError(`${hostLabel(ours.route.host)}: ${describeReport(report)}`);
+    const error = new NoPrimaryError(`${hostLabel(ours.route.host)}: ${why}`);
     this.emit({ type: 'primary-lost', primary: locationOf(ours), error });
   }
 }

@@ -19,7 +19,6 @@ import { isWritable, probe, type Report, type Server } from './probe.js';
 
 /** Finds a promotion that left the old primary reachable and writable. */
 const ROUTINE_MS = 10_000;
-/** A struggling primary gets no more new connections than one in this time. */
 const GENTLE_MS = 1000;
 /** How long the first writable host waits for the others, one of which may have deposed it. */
 const RIVALS_MS = 250;
@@ -30,7 +29,8 @@ export class Search {
   private readonly urgent$ = new BehaviorSubject(true);
   private readonly hints$ = new Subject<void>();
 
-  constructor(hosts: readonly Host[], primaryHost: () => Host | undefined) {
+  /** `gentle` picks the hosts that are there, and that many more connections would only burden. */
+  constructor(hosts: readonly Host[], gentle: (host: Host) => boolean) {
     const rounds$ = merge(
       this.urgent$.pipe(
         distinctUntilChanged(),
@@ -43,7 +43,7 @@ export class Search {
     const reports$ = from(hosts).pipe(
       mergeMap((host) =>
         rounds$.pipe(
-          throttle(() => backgroundTimer(host === primaryHost() ? GENTLE_MS : 0)),
+          throttle(() => backgroundTimer(gentle(host) ? GENTLE_MS : 0)),
           exhaustMap(() => probe(host)),
         ),
       ),
