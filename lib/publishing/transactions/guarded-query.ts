@@ -1,10 +1,13 @@
 import { type Connection, Query, type QueryResult } from 'pg';
 import { GUARD } from './guard.js';
 
+type Rows = Record<string, unknown>[];
+
 export interface GuardedQuery {
   /** To be passed to a pg client's `query`. */
   readonly query: Query;
-  readonly rows: Promise<Record<string, unknown>[]>;
+  /** The statement's rows, and then those of `after`. */
+  readonly results: Promise<[rows: Rows, after?: Rows]>;
 }
 
 /**
@@ -15,22 +18,23 @@ export interface GuardedQuery {
 export function guardedQuery(
   text: string,
   values: (string | null)[],
-  type: typeof Query = Query,
+  { type = Query, after }: { type?: typeof Query; after?: string } = {},
 ): GuardedQuery {
   const query = new type(text);
-  const rows = new Promise<Record<string, unknown>[]>((resolve, reject) => {
-    const callback = (error: Error | null, results: QueryResult[]): void =>
-      error ? reject(error) : resolve(results.at(-1)!.rows);
+  const results: GuardedQuery['results'] = new Promise((resolve, reject) => {
+    const callback = (error: Error | null, all: QueryResult[]): void =>
+      error ? reject(error) : resolve([all[GUARD.length]!.rows, all[GUARD.length + 1]?.rows]);
     Object.assign(query, { callback });
   });
   query.submit = (connection: Connection): void => {
     connection.stream.cork();
     for (const statement of GUARD) send(connection, statement, []);
     send(connection, text, values);
+    if (after) send(connection, after, []);
     connection.sync();
     connection.stream.uncork();
   };
-  return { query, rows };
+  return { query, results };
 }
 
 function send(connection: Connection, text: string, values: (string | null)[]): void {

@@ -50,7 +50,8 @@ async function run(
   // The pg client is private, but `sql` reaches its `query` untouched. The instance's own method
   // is Kysely's logger, which expects text there.
   const unlogged = Object.getPrototypeOf(connection) as DatabaseConnection;
-  const { query, rows } = guardedQuery(text, values);
+  const { query, results } = guardedQuery(text, values);
   const sent = unlogged.executeQuery.call(connection, { sql: query, parameters: [] });
-  return (await Promise.all([rows, sent]))[0];
+  const [[rows]] = await Promise.all([results, sent]);
+  return rows;
 }

@@ -1,15 +1,20 @@
-import type { ClientBase, Query } from 'pg';
+import type { ClientBase, Connection, Query } from 'pg';
 import { TransactionRequiredError } from '../../errors.js';
 import { guardedQuery } from './guarded-query.js';
 import { hasMethods } from './has-methods.js';
+import { PreparedStatements } from './prepared-statements.js';
 import type { TransactionAdapter } from './transaction-adapter.js';
 
 interface PgClient extends Pick<ClientBase, 'query'> {
-  readonly connection?: object;
+  readonly connection: Connection;
+  readonly processID?: number;
   readonly readyForQuery?: boolean;
   /** From pg 8.21. */
   getTransactionStatus?(): string | null;
 }
+
+/** By connection, since a client may be lent out behind a new proxy each time. */
+const prepared = new WeakMap<Connection, PreparedStatements>();
 
 export const pgAdapter: TransactionAdapter = {
   name: 'pg',
@@ -38,15 +43,22 @@ export async function queryPgClient(
         'yours with the "adapters" option',
     );
   }
+  const { connection } = client;
+  const statements = prepared.get(connection);
   // The reported status is stale while a statement is in flight: that one may be the ROLLBACK.
-  if (client.readyForQuery && client.getTransactionStatus?.() === 'T') {
-    return (await client.query(text, values)).rows;
+  if (statements && client.readyForQuery && client.getTransactionStatus?.() === 'T') {
+    return (await client.query({ name: statements.nameOf(text), text, values })).rows;
   }
-  const guarded = guardedQuery(
-    text,
-    values,
-    (client.constructor as { Query?: typeof Query }).Query,
-  );
-  client.query(guarded.query);
-  return guarded.rows;
+  const { query, results } = guardedQuery(text, values, {
+    type: (client.constructor as { Query?: typeof Query }).Query,
+    after: statements ? undefined : 'select pg_backend_pid()::text as pid',
+  });
+  client.query(query);
+  const [rows, backend] = await results;
+  if (backend && !prepared.has(connection)) {
+    // A pooler makes up the process id that it announces, having no one server process to offer.
+    const direct = backend[0]?.pid === String(client.processID);
+    prepared.set(connection, new PreparedStatements(connection, direct));
+  }
+  return rows;
 }

@@ -50,9 +50,9 @@ describe('transaction handles', () => {
         /not a transaction of UnitOfWork, pg, TypeORM.*"adapters"/,
       );
     }
-    await expect(outbox.publish('order', 1, { tx: db.pool.connect() })).rejects.toThrow(
-      'is a promise',
-    );
+    const connecting = db.pool.connect();
+    await expect(outbox.publish('order', 1, { tx: connecting })).rejects.toThrow('is a promise');
+    (await connecting).release();
   });
 
   it('leaves a failed pg transaction to report itself', async () => {
