@@ -12,7 +12,7 @@ export interface Finding {
 
 /** Longer than this, a due message is late enough to mention. */
 const LATE_MS = 5 * 60_000;
-const TOO_MANY_REBUILDS = 3;
+const TOO_MANY_REBUILDS = 4;
 const MUCH_WAL_BYTES = 2 ** 30;
 
 /** What the numbers mean, in the same words for the dashboard, the command line and health. */

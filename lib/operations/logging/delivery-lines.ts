@@ -85,6 +85,12 @@ export function deliveryLines(log: Log, spells: FailureSpells): Lines<DeliveryEv
         `Subscription "${subscription}" has a backlog on "${topic}" that no instance has handled since ${lastSeenAt.toISOString()}. Start its subscriber, or unsubscribe it`,
       );
     },
+    'subscription-attended': ({ subscription, topic }) =>
+      log.end(
+        `abandoned ${subscription}`,
+        topic,
+        `Subscription "${subscription}" is no longer abandoned`,
+      ),
     'drain-timed-out'({ subscription, running }) {
       log.write(
         'warn',

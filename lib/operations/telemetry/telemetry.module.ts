@@ -78,7 +78,6 @@ export class OutboxTelemetryModule implements OnApplicationShutdown {
     }
   }
 
-  /** @internal */
   onApplicationShutdown(): void {
     this.#recording.unsubscribe();
   }

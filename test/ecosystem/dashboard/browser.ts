@@ -1,0 +1,25 @@
+import { existsSync } from 'node:fs';
+import { delimiter, join } from 'node:path';
+import { type Browser, chromium } from 'playwright-core';
+
+/** The Chromium in `CHROME_BIN`, or on the PATH. */
+export function launchChromium(): Promise<Browser> {
+  const onPath = (process.env.PATH ?? '')
+    .split(delimiter)
+    .flatMap((folder) =>
+      ['chromium', 'chromium-browser', 'google-chrome'].map((name) => join(folder, name)),
+    );
+  const executablePath = process.env.CHROME_BIN ?? onPath.find((path) => existsSync(path));
+  if (!executablePath)
+    throw new Error('No Chromium found. Install it (apt-get install chromium), or set CHROME_BIN');
+  return chromium.launch({
+    executablePath,
+    args: [
+      '--disable-gpu',
+      '--disable-quic',
+      '--disable-background-networking',
+      '--disable-component-update',
+      '--disable-sync',
+    ],
+  });
+}
