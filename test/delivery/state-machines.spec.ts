@@ -35,8 +35,9 @@ describe('the claim cursor', () => {
             position: found.at(-1) ?? scan.after,
             more: found.length === limit,
             scanMs,
+            count: found.length,
           };
-          cursor.end(scan, reply, found.length, now);
+          cursor.end(scan, reply, now);
         };
         for (const { commits, limit, scanMs, elapsedMs } of history) {
           now += elapsedMs;
@@ -59,12 +60,13 @@ describe('the claim cursor', () => {
     const cursor = new ClaimCursor();
     const scan = cursor.begin(10);
     cursor.wake(11);
-    cursor.end(scan, { position: 0, more: false, wakeInMs: 5000 }, 0, 12);
+    cursor.end(scan, { position: 0, more: false, wakeInMs: 5000 }, 12);
     expect(cursor.dueAt).toBeLessThanOrEqual(12);
   });
 });
 
 describe('the claim sizer', () => {
+  const idle = { waiting: 0, waitingBytes: 0, busyWorkers: 0 };
   const durations = fc.array(fc.double({ min: 0, max: 1e6, noNaN: true }), { maxLength: 20 });
 
   it('always fills an idle subscriber, in whole and bounded claims', () => {
@@ -77,7 +79,7 @@ describe('the claim sizer', () => {
           const sizer = new ClaimSizer({ concurrency });
           handlers.forEach((ms) => sizer.observeHandler(ms));
           trips.forEach((ms) => sizer.observeRoundTrip(ms));
-          const [limit, run] = [sizer.limit(0, 0), sizer.run()];
+          const [limit, run] = [sizer.limit(idle), sizer.run()];
           expect([limit, run].every((n) => Number.isInteger(n) && n >= 1 && n <= 10_000)).toBe(
             true,
           );
@@ -94,9 +96,9 @@ describe('the claim sizer', () => {
   ])('claims %s', (_, handlerMs, least, most) => {
     const sizer = new ClaimSizer({ concurrency: 10 });
     sizer.observeHandler(handlerMs);
-    expect(sizer.limit(0, 0)).toBeGreaterThanOrEqual(least);
-    expect(sizer.limit(0, 0)).toBeLessThanOrEqual(most);
-    expect(sizer.limit(1, 2 ** 26)).toBeLessThanOrEqual(0);
+    expect(sizer.limit(idle)).toBeGreaterThanOrEqual(least);
+    expect(sizer.limit(idle)).toBeLessThanOrEqual(most);
+    expect(sizer.limit({ ...idle, waiting: 1, waitingBytes: 2 ** 26 })).toBeLessThanOrEqual(0);
   });
 });
 
@@ -155,7 +157,7 @@ describe('the token memory', () => {
           const token = memory.issue();
           if (fate === 'held') held.add(token);
           if (fate === 'unanswered') {
-            memory.doubtRecent();
+            memory.doubt([]);
             expect(memory.unwritten).toBe(true);
             owedUntil.set(token, now + 1000);
           }

@@ -89,7 +89,7 @@ describe('a token whose lease has ended', () => {
     await load(2);
     const { token } = await claim();
     await stage.query('update outbox.leases set expires_at = now()');
-    await worker.exchange({ maxDeliveries: 5, claim: claimRequest() });
+    await worker.exchange({ claim: claimRequest({ maxDeliveries: 5 }) });
     const snapshot = () =>
       Promise.all(
         ['deliveries', 'leases'].map((table) => stage.query(`select ctid, * from outbox.${table}`)),

@@ -16,6 +16,7 @@ export function claimRequest(changes: Partial<ClaimRequest> = {}): ClaimRequest 
     maxBytes: 2 ** 23,
     suspectAt: 2,
     alone: false,
+    maxDeliveries: undefined,
     rateLimit: undefined,
     ...changes,
   };
@@ -41,14 +42,14 @@ export class ExchangeClient {
       hold: true,
       leases: [],
       disowned: [],
-      wake: [],
+      wakeOthers: false,
       ...changes,
     };
     const literal = this.client.escapeLiteral(JSON.stringify(request));
     return `select outbox.exchange(${this.subscription}, ${literal}) as reply`;
   }
 
-  async exchange(changes: Partial<ExchangeRequest>): Promise<Omit<ExchangeReply, 'messages'>> {
+  async exchange(changes: Partial<ExchangeRequest>): Promise<ExchangeReply> {
     return (await this.client.query(this.statement(changes))).rows[0].reply;
   }
 

@@ -135,16 +135,18 @@ async function endLease({ model, worker }: World, n: number, crashed: boolean) {
     await worker.client.query('update outbox.leases set expires_at = now() where token = $1', [
       token,
     ]);
+  // Expired leases are ended by a claim; one of no topics takes nothing itself.
+  const ending = claimRequest({ topics: [], maxDeliveries: 3 });
   const reply = await worker.exchange({
     hold: model.hold,
-    maxDeliveries: 3,
-    disowned: crashed ? [] : [token],
+    ...(crashed ? { claim: ending } : { disowned: [token] }),
   });
+  const blamed = reply.claim?.crashed ?? [];
   const alone = model.leases.get(token)?.length === 1;
   model.endLease(token);
-  expect(reply.crashed.length).toBeLessThanOrEqual(crashed && alone ? 1 : 0);
+  expect(blamed.length).toBeLessThanOrEqual(crashed && alone ? 1 : 0);
   for (const message of model.messages) {
-    if (reply.crashed.some(({ id }) => id === message.id)) message.state = 'dead';
+    if (blamed.some(({ id }) => id === message.id)) message.state = 'dead';
   }
 }
 

@@ -12,7 +12,7 @@ export async function roundTripsDuring(relay: Relay, ms: number): Promise<number
   return count;
 }
 
-export const isClaim = (statement: string): boolean => statement.includes('read_claim');
+export const isClaim = (statement: string): boolean => statement.includes('"claim":{');
 export const isAcknowledgement = (statement: string): boolean => statement.includes('"handled"');
 
 /** Silences the connection of the next matching statement: before it reaches the server, or after. */
