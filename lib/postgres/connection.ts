@@ -1,4 +1,11 @@
-import pg from 'pg';
+import {
+  Client,
+  type ClientConfig,
+  type CustomTypesConfig,
+  type QueryConfig,
+  type QueryResult,
+  types,
+} from 'pg';
 import { Observable, ReplaySubject } from 'rxjs';
 import { deadline } from './deadline.js';
 import { ConnectionClosedError, QueryTimeoutError } from './errors.js';
@@ -13,11 +20,11 @@ export interface ConnectionPurpose {
 }
 
 export interface QueryOptions {
-  types?: pg.CustomTypesConfig;
+  types?: CustomTypesConfig;
   rowMode?: 'array';
 }
 
-const { BOOL, INT2, INT4, INT8, FLOAT4, FLOAT8, JSON: JSON_TYPE, JSONB } = pg.types.builtins;
+const { BOOL, INT2, INT4, INT8, FLOAT4, FLOAT8, JSON: JSON_TYPE, JSONB } = types.builtins;
 const PARSERS = new Map<number, (text: string) => unknown>([
   [BOOL, (text) => text === 't'],
   ...[INT2, INT4, INT8, FLOAT4, FLOAT8].map((oid) => [oid, Number] as const),
@@ -28,7 +35,7 @@ const asText = (text: string): string => text;
 /** Apps change pg's global parsers, and that must not change what we read. */
 const OWN_TYPES = {
   getTypeParser: (oid: number) => PARSERS.get(oid) ?? asText,
-} as pg.CustomTypesConfig;
+} as CustomTypesConfig;
 
 /** The app's limits and modes are meant for its own statements. Ours carry their own deadlines. */
 const APP_ONLY = {
@@ -40,7 +47,7 @@ const APP_ONLY = {
   binary: undefined,
 };
 
-export function applicationName(config: pg.ClientConfig, purpose: string): string {
+export function applicationName(config: ClientConfig, purpose: string): string {
   const app = config.application_name ?? process.env.PGAPPNAME ?? config.fallback_application_name;
   return [app, 'nestjs-pg-outbox', purpose].filter(Boolean).join(' ');
 }
@@ -50,7 +57,7 @@ export function noAnswer(timeoutMs: number): QueryTimeoutError {
 }
 
 /** Fails whatever the client is doing with this error, and closes its socket with no round trip. */
-export function abortClient(client: pg.Client, error: Error): void {
+export function abortClient(client: Client, error: Error): void {
   client.connection.emit('error', error);
   client.connection.stream.destroy();
 }
@@ -65,7 +72,7 @@ export class Connection {
   static open(route: Route, { purpose, replication }: ConnectionPurpose): Observable<Connection> {
     const { connectTimeoutMs, config } = route.host;
     return new Observable<Connection>((subscriber) => {
-      const client = new pg.Client({
+      const client = new Client({
         ...routeConfig(route),
         ...APP_ONLY,
         application_name: applicationName(config, purpose),
@@ -89,7 +96,7 @@ export class Connection {
     );
   }
 
-  constructor(readonly client: pg.Client) {}
+  constructor(readonly client: Client) {}
 
   get usable(): boolean {
     return !this.destroyed;
@@ -99,16 +106,16 @@ export class Connection {
    * Emits the result of each statement in the text. A timeout, or unsubscribing before the answer,
    * destroys the connection: its next user could not tell whose answer or transaction it has.
    */
-  query(
-    statement: Sql,
-    timeoutMs: number,
-    { types = OWN_TYPES, rowMode }: QueryOptions = {},
-  ): Observable<pg.QueryResult[]> {
+  query(statement: Sql, timeoutMs: number, options: QueryOptions = {}): Observable<QueryResult[]> {
     let cause: Error | undefined;
-    return new Observable<pg.QueryResult[]>((subscriber) => {
+    return new Observable<QueryResult[]>((subscriber) => {
       let answered = false;
-      const query = { text: statement.text, types, rowMode } as pg.QueryConfig;
-      this.client.query(query, (error: Error | null, results: pg.QueryResult) => {
+      const query = {
+        text: statement.text,
+        types: options.types ?? OWN_TYPES,
+        rowMode: options.rowMode,
+      } as QueryConfig;
+      this.client.query(query, (error: Error | null, results: QueryResult) => {
         answered = true;
         if (error) return subscriber.error(this.cause ?? error);
         subscriber.next(Array.isArray(results) ? results : [results]);

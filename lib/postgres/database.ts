@@ -1,4 +1,4 @@
-import type pg from 'pg';
+import type { Pool, PoolClient } from 'pg';
 import {
   catchError,
   defer,
@@ -60,7 +60,7 @@ export class Database {
   readonly #tracker: PrimaryTracker;
   readonly #direct: readonly Host[] | undefined;
   readonly #shared: SharedConnections;
-  readonly #pool: pg.Pool;
+  readonly #pool: Pool;
   readonly #queryTimeout: number;
 
   constructor(settings: DatabaseSettings, emit: (event: PrimaryEvent) => void) {
@@ -159,7 +159,7 @@ export class Database {
 
   /** Runs the app's work in a transaction on the primary, with a deadline on each statement. */
   transaction<T>(
-    work: (tx: pg.PoolClient) => Promise<T> | T,
+    work: (tx: PoolClient) => Promise<T> | T,
     options?: { timeoutMs?: number },
   ): Promise<T> {
     return runTransaction(this.#pool, work, options?.timeoutMs ?? this.#queryTimeout);

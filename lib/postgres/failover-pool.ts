@@ -1,4 +1,4 @@
-import pg from 'pg';
+import { type ClientConfig, Pool, type PoolClient, type PoolConfig } from 'pg';
 import { firstValueFrom, Observable } from 'rxjs';
 import type { PrimaryEvent } from '../events/primary.events.js';
 import { resolveHosts } from './hosts.js';
@@ -8,50 +8,50 @@ import { PrimaryTracker } from './primary-tracker.js';
 
 type Checkout = (
   error: Error | undefined,
-  client: pg.PoolClient | undefined,
+  client: PoolClient | undefined,
   release: (error?: Error | boolean) => void,
 ) => void;
 
 /** A pg pool whose clients connect to whichever server is the primary. */
-export class PrimaryPool extends pg.Pool {
+export class PrimaryPool extends Pool {
   readonly #tracker: PrimaryTracker;
   readonly #waitMs: number;
 
   /** `waitMs` bounds the wait for a client. `overrides` are laid over the hosts' own settings. */
   constructor(
     tracker: PrimaryTracker,
-    config: pg.PoolConfig,
+    config: PoolConfig,
     waitMs: number,
-    overrides: pg.ClientConfig = {},
+    overrides: ClientConfig = {},
   ) {
-    class Client extends PrimaryClient {
+    class BoundClient extends PrimaryClient {
       constructor() {
         super(tracker, tracker.last!, overrides);
       }
     }
     // pg's own timer would not know of outages or of this process's pauses.
-    super({ ...config, connectionTimeoutMillis: 0, Client });
+    super({ ...config, connectionTimeoutMillis: 0, Client: BoundClient });
     this.#tracker = tracker;
     this.#waitMs = waitMs;
     // The pool has already dropped the idle client that this tells of.
     this.on('error', () => undefined);
   }
 
-  override connect(): Promise<pg.PoolClient>;
+  override connect(): Promise<PoolClient>;
   override connect(callback: Checkout): void;
-  override connect(callback?: Checkout): Promise<pg.PoolClient> | void {
+  override connect(callback?: Checkout): Promise<PoolClient> | void {
     const client = this.checkOut();
     if (!callback) return client;
     client.then(
-      (ready) => process.nextTick(callback, undefined, ready, ready.release),
+      (ready) => process.nextTick(callback, undefined, ready, ready.release.bind(ready)),
       (error: Error) => process.nextTick(callback, error, undefined, () => undefined),
     );
   }
 
-  private checkOut(): Promise<pg.PoolClient> {
+  private checkOut(): Promise<PoolClient> {
     const ready = this.#tracker.current && this.idleCount > this.waitingCount;
     if (ready || this.ending) return super.connect();
-    const attempt = new Observable<pg.PoolClient>((subscriber) => {
+    const attempt = new Observable<PoolClient>((subscriber) => {
       super.connect((error, client) => {
         if (!client) subscriber.error(error);
         else if (subscriber.closed) client.release();
@@ -66,7 +66,7 @@ export class PrimaryPool extends pg.Pool {
 class FailoverPool extends PrimaryPool {
   readonly #tracker: PrimaryTracker;
 
-  constructor(connectionString: string, config: pg.PoolConfig) {
+  constructor(connectionString: string, config: PoolConfig) {
     const hosts = resolveHosts({ connectionString, connection: config });
     const { connectTimeoutMs } = hosts[0]!;
     const tracker = new PrimaryTracker(hosts, connectTimeoutMs, (event: PrimaryEvent) =>
@@ -93,6 +93,6 @@ class FailoverPool extends PrimaryPool {
  * running when the primary changes fail, and are never repeated. The pool's `'primary'` event
  * carries each `PrimaryEvent`.
  */
-export function createFailoverPool(connectionString: string, config: pg.PoolConfig = {}): pg.Pool {
+export function createFailoverPool(connectionString: string, config: PoolConfig = {}): Pool {
   return new FailoverPool(connectionString, config);
 }

@@ -1,4 +1,4 @@
-import pg from 'pg';
+import { Client, type ClientConfig, type DatabaseError } from 'pg';
 import { Observable, switchMap } from 'rxjs';
 import { abortClient, Connection } from './connection.js';
 import { deadline } from './deadline.js';
@@ -9,7 +9,7 @@ import type { Server } from './probe.js';
 import { routeConfig } from './route.js';
 import { READ_ONLY_TRANSACTION } from './sql-state.js';
 
-type Connected = (error: Error | null, client?: pg.Client) => void;
+type Connected = (error: Error | null, client?: Client) => void;
 
 const connectErrors = new WeakSet<Error>();
 
@@ -19,14 +19,14 @@ export function isConnectError(error: Error): boolean {
 }
 
 /** A pg client for the app's own statements. It lives only as long as its server is the primary. */
-export class PrimaryClient extends pg.Client {
+export class PrimaryClient extends Client {
   /** Why the connection broke. pg tells only the statements that were running at the time. */
   failure: Error | undefined;
 
   constructor(
     private readonly tracker: PrimaryTracker,
     private readonly server: Server,
-    overrides: pg.ClientConfig,
+    overrides: ClientConfig,
   ) {
     super({ ...routeConfig(server.route), ...overrides });
     // People log clients, and both of these lead to the password.
@@ -37,14 +37,14 @@ export class PrimaryClient extends pg.Client {
     // A checked-out client has no other listener, and an unheard error would end the process.
     this.on('error', (error) => (this.failure ??= error));
     this.connection.on('error', () => undefined);
-    this.connection.on('errorMessage', ({ code }: pg.DatabaseError) => {
+    this.connection.on('errorMessage', ({ code }: DatabaseError) => {
       if (code === READ_ONLY_TRANSACTION) tracker.suspect();
     });
   }
 
-  override connect(): Promise<pg.Client>;
+  override connect(): Promise<Client>;
   override connect(callback: Connected): void;
-  override connect(callback?: Connected): Promise<pg.Client> | void {
+  override connect(callback?: Connected): Promise<Client> | void {
     if (callback) return this.establish(callback);
     return new Promise((resolve, reject) =>
       this.establish((error) => (error ? reject(error) : resolve(this))),

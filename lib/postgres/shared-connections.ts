@@ -18,8 +18,8 @@ interface Slot {
 }
 
 interface Borrower {
-  begin(slot: Slot, connection: Connection): void;
-  fail(error: unknown): void;
+  readonly begin: (slot: Slot, connection: Connection) => void;
+  readonly fail: (error: unknown) => void;
 }
 
 /** The few connections that all of the library's statements share, handed out in order of asking. */
@@ -105,7 +105,8 @@ export class SharedConnections {
         if (slot.connection) return this.dispatch();
         this.refusedAt = performance.now();
         // A server that is short of connections can still serve everyone on those that are open.
-        if (this.slots.size === 0) for (const borrower of [...this.waiting]) borrower.fail(error);
+        const failed = this.slots.size === 0 ? [...this.waiting] : [];
+        for (const borrower of failed) borrower.fail(error);
       },
     };
     this.tracker.detached(() =>

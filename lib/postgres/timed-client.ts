@@ -1,4 +1,4 @@
-import type pg from 'pg';
+import type { PoolClient, QueryResult } from 'pg';
 import { abortClient, noAnswer } from './connection.js';
 import { startDeadline } from './deadline.js';
 import type { PrimaryClient } from './primary-client.js';
@@ -10,19 +10,19 @@ export type QueryArguments = [query: unknown, values?: unknown, callback?: unkno
  * than wrapping results, so it is the same for promises, callbacks and cursors.
  */
 export class TimedClient {
-  readonly client: PrimaryClient & pg.PoolClient;
+  readonly client: PrimaryClient & PoolClient;
   private cancel: (() => void) | undefined;
 
   constructor(
-    client: pg.PoolClient,
+    client: PoolClient,
     private readonly timeoutMs: number,
   ) {
-    this.client = client as PrimaryClient & pg.PoolClient;
+    this.client = client as PrimaryClient & PoolClient;
     this.client.on('drain', this.stop);
     this.client.connection.on('readyForQuery', this.restart).on('portalSuspended', this.restart);
   }
 
-  query<Result = Promise<pg.QueryResult>>(...args: QueryArguments): Result {
+  query<Result = Promise<QueryResult>>(...args: QueryArguments): Result {
     const result = (this.client.query as (...args: QueryArguments) => Result)(...args);
     this.cancel ??= startDeadline(this.timeoutMs, this.expire);
     return result;

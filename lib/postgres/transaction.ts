@@ -1,4 +1,4 @@
-import type pg from 'pg';
+import type { Pool, PoolClient, QueryResult } from 'pg';
 import { TransactionRequiredError } from '../errors.js';
 import { serverDeadline } from './deadline.js';
 import { CommitUnknownError, QueryTimeoutError, TransactionAbortedError } from './errors.js';
@@ -8,8 +8,8 @@ import { type QueryArguments, TimedClient } from './timed-client.js';
 const BEGIN_ATTEMPTS = 3;
 
 export async function runTransaction<T>(
-  pool: pg.Pool,
-  work: (tx: pg.PoolClient) => Promise<T> | T,
+  pool: Pool,
+  work: (tx: PoolClient) => Promise<T> | T,
   timeoutMs: number,
 ): Promise<T> {
   const timed = await begin(pool, timeoutMs);
@@ -28,7 +28,7 @@ export async function runTransaction<T>(
 }
 
 export async function runStandalone<Row>(
-  pool: pg.Pool,
+  pool: Pool,
   text: string,
   values: unknown[],
   timeoutMs: number,
@@ -38,7 +38,7 @@ export async function runStandalone<Row>(
 }
 
 /** A pooled connection may have died unnoticed. No work has run yet, so another can be tried. */
-async function begin(pool: pg.Pool, timeoutMs: number): Promise<TimedClient> {
+async function begin(pool: Pool, timeoutMs: number): Promise<TimedClient> {
   for (let attempt = 1; ; attempt++) {
     const timed = new TimedClient(await pool.connect(), timeoutMs);
     try {
@@ -71,7 +71,7 @@ async function sendCommitting(
   timed: TimedClient,
   text: string,
   values?: unknown[],
-): Promise<pg.QueryResult> {
+): Promise<QueryResult> {
   const brokenBefore = timed.client.failure;
   try {
     const result = await timed.query(text, values);
@@ -89,7 +89,7 @@ async function sendCommitting(
 }
 
 /** The client as the work sees it. Once revoked it runs nothing: the connection is someone else's. */
-function lend(timed: TimedClient): { tx: pg.PoolClient; revoke: () => void } {
+function lend(timed: TimedClient): { tx: PoolClient; revoke: () => void } {
   let revoked = false;
   const own: Record<string | symbol, unknown> = {
     query: (...args: QueryArguments) => {

@@ -60,7 +60,9 @@ it('says why it has no primary, and serves again once there is one', async () =>
 it("passes on an error of the app's connect hook without trying again", async () => {
   let calls = 0;
   const pool = createPool(serverUrl(), {
-    onConnect: () => Promise.reject(new Error(`call ${++calls}`)),
+    onConnect: () => {
+      throw new Error(`call ${++calls}`);
+    },
   });
   await expect(pool.connect()).rejects.toThrow(/^call 1$/);
 });
