@@ -10,9 +10,17 @@ export interface BossSettings {
   readonly policy?: 'key_strict_fifo';
 }
 
-const inside = (tx: pg.PoolClient): Db => ({
-  executeSql: (text, values) => tx.query(text, values),
-});
+const statementNames = new Map<string, string>();
+
+/** Prepares its statements, as the other contenders' are. */
+function inside(tx: pg.PoolClient): Db {
+  return {
+    executeSql(text, values) {
+      if (!statementNames.has(text)) statementNames.set(text, `boss_${statementNames.size}`);
+      return tx.query({ name: statementNames.get(text), text, values });
+    },
+  };
+}
 
 /** A key's jobs run by creation time and then by id, and those of one transaction share the time. */
 const ascendingId = (n: number): string =>

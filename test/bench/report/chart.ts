@@ -1,8 +1,8 @@
 import { BEST_PEER } from '../row.js';
 import { formatNumber, type Summary } from './summary.js';
 
-const WIDTH = 900;
-const LEFT = 440;
+const WIDTH = 960;
+const LEFT = 490;
 const SPAN = 390;
 const TOP = 62;
 const STEP = 28;

@@ -1,4 +1,5 @@
 import type { Row } from '../row.js';
+import { changeRows } from '../changes/rows.js';
 import { enduranceRows } from './endurance.js';
 import { featureRows } from './features.js';
 import { handlerRows } from './handlers.js';
@@ -11,4 +12,5 @@ export const rows: Row[] = [
   ...enduranceRows,
   ...handlerRows,
   ...featureRows,
+  ...changeRows,
 ];

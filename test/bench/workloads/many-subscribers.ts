@@ -13,7 +13,7 @@ export async function idleStatements(trial: Trial, subscribers: number): Promise
     subscriberClass(`topic-${n}`, { name: `idle-${n}` }, () => {}),
   );
   const app = await startApp(counter.url, { providers });
-  await sleep(1500);
+  await sleep(3000);
   const [before, startedAt] = [counter.statements, performance.now()];
   await sleep(5000);
   const rate = perSecond(counter.statements - before, startedAt);

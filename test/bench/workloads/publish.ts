@@ -42,7 +42,7 @@ export async function publish(trial: Trial, open: Open): Promise<Figures> {
   return { rate };
 }
 
-/** The same transactions with a plain INSERT, and nobody reading. */
+/** The same transactions with a plain, prepared INSERT, and nobody reading. */
 export async function bareInsert(trial: Trial): Promise<Figures> {
   const pool = openPool(trial.url);
   await pool.query(BARE_TABLE);
@@ -50,7 +50,9 @@ export async function bareInsert(trial: Trial): Promise<Figures> {
   let count = 0;
   const text = 'insert into bare (topic, payload) values ($1, $2)';
   const rate = await warmRate(trial, CONNECTIONS, () =>
-    inTransaction(pool, (tx) => tx.query(text, ['bench', JSON.stringify(make(count++).payload)])),
+    inTransaction(pool, (tx) =>
+      tx.query({ name: 'bare', text, values: ['bench', JSON.stringify(make(count++).payload)] }),
+    ),
   );
   await pool.end();
   return { rate };
