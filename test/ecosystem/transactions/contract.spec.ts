@@ -1,4 +1,9 @@
-import { OutboxInbox, type OutboxMessage, TransactionRequiredError } from '../../../lib/index.js';
+import {
+  LeaseLostError,
+  OutboxInbox,
+  type OutboxMessage,
+  TransactionRequiredError,
+} from '../../../lib/index.js';
 import {
   createDatabase,
   onCleanup,
@@ -152,6 +157,21 @@ describe.each(Object.entries<Connect>({ ...libraries, ...variants }))(
 
       expect(attempts).toEqual([1, 2]);
       expect(await rows()).toEqual(['attempt 2']);
+    });
+
+    it('refuses to complete a message that it no longer holds', async () => {
+      let stale: OutboxMessage | undefined;
+      onEffect = async (message) => void (stale = message);
+      await app.outbox.publish('effect', null, { standalone: true });
+      await until(async () => stale && (await app.admin.pending({ topic: 'effect' })).length === 0);
+
+      const completing = library.transaction(async (tx) => {
+        await library.execute(tx, "insert into orders values ('twice')");
+        await stale!.complete(tx);
+      });
+
+      await expect(completing).rejects.toThrow(LeaseLostError);
+      expect(await rows()).toEqual([]);
     });
 
     it('records in the inbox only if the transaction commits', async () => {

@@ -25,7 +25,8 @@ const SAME_AS_CONNECTION = new Set([
 ]);
 
 let db: TestDatabase;
-const notes = async () => (await db.query('select note from notes')).map((row) => row.note);
+const notes = async () =>
+  (await db.query('select note from notes order by note')).map((row) => row.note);
 
 beforeAll(async () => {
   db = await createDatabase();
@@ -65,10 +66,9 @@ describe.each(Object.entries<Connect>({ ...libraries, ...variants }))(
       const turns = await library.transaction(async (tx) => {
         await library.execute(tx, 'select 1');
         const directions: string[] = [];
-        const stop = relay.tap(
-          (_link, _chunk, direction) =>
-            void (directions.at(-1) === direction || directions.push(direction)),
-        );
+        const stop = relay.tap((_link, _chunk, direction) => {
+          if (directions.at(-1) !== direction) directions.push(direction);
+        });
         await write(tx).finally(stop);
         return directions;
       });
@@ -79,7 +79,7 @@ describe.each(Object.entries<Connect>({ ...libraries, ...variants }))(
       await library.transaction((tx) =>
         Promise.all(['a', 'b', 'c'].map((note) => write(tx, note))),
       );
-      expect((await notes()).sort()).toEqual(['a', 'b', 'c']);
+      expect(await notes()).toEqual(['a', 'b', 'c']);
     });
 
     it('never escapes a rollback that it races', async () => {
