@@ -1,24 +1,23 @@
-import { spawn } from 'node:child_process';
+import { type ChildProcess, spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { fileURLToPath } from 'node:url';
 import { until } from '../../test/launcher/index.js';
+
+const MAIN = fileURLToPath(new URL('../dist/main.js', import.meta.url));
+const ORPHAN_GUARD = new URL('../../test/support/exit-with-parent.js', import.meta.url).href;
 
 /** The compiled app in a process of its own, and an HTTP client for it. */
 export class Shop {
   readonly url: string;
   readonly exited: Promise<unknown>;
-  private readonly child;
+  private readonly child: ChildProcess;
 
   constructor(databaseUrl: string, port: number) {
     this.url = `http://127.0.0.1:${port}`;
-    this.child = spawn(
-      process.execPath,
-      [fileURLToPath(new URL('../dist/main.js', import.meta.url))],
-      {
-        env: { ...process.env, DATABASE_URL: databaseUrl, PORT: String(port) },
-        stdio: ['ignore', 'inherit', 'inherit'],
-      },
-    );
+    this.child = spawn(process.execPath, ['--import', ORPHAN_GUARD, MAIN], {
+      env: { ...process.env, DATABASE_URL: databaseUrl, PORT: String(port) },
+      stdio: ['ignore', 'inherit', 'inherit'],
+    });
     this.exited = once(this.child, 'exit');
   }
 

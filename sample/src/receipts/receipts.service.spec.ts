@@ -21,6 +21,7 @@ describe('ReceiptsService', () => {
       imports: [OutboxTestingModule],
       providers: [ReceiptsService, Mailer],
     }).compile();
+    module.useLogger(false);
     await module.init();
     outbox = module.get(OutboxTestingModule);
   });
