@@ -94,8 +94,7 @@ export class Pump {
     this.backend = lock;
     // What our last term applied and could not store need not be applied again.
     await this.running?.storeFinal().catch(() => undefined);
-    this.running = undefined;
-    return Term.begin(context, control);
+    return Term.begin(context, control, this.role === 'active' ? this.running?.term : undefined);
   }
 
   private become(role: 'active' | 'standby'): void {

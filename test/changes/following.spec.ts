@@ -145,6 +145,24 @@ test('members of one table each get their own columns, old rows and objects', as
   });
 });
 
+test('a call that alters its rows and fails gets them unaltered again', async () => {
+  const stage = await Stage.create();
+  await stage.query('alter table a add data jsonb, add at timestamptz, add bytes bytea');
+  const copy = new Copy();
+  await stage.streaming(await stage.start({ copy: [copy, ['a']] }));
+  copy.onApply = ([change]) => {
+    const row = change?.row as { data: { list: number[] }; at: Date; bytes: Buffer };
+    row.data.list.pop();
+    row.at.setTime(0);
+    row.bytes.fill(0);
+    copy.onApply = undefined;
+    throw new Error('once');
+  };
+  await stage.query(`insert into a values (3, 'x', '{"list": [1]}', now(), 'bytes')`);
+  await stage.expectEqual(copy, 'a');
+  expect(copy.calls).toBe(3);
+});
+
 test('a snapshot lists the tables in the given order and shows them at one moment', async () => {
   const stage = await Stage.create();
   await stage.query(`insert into b select n, 'x' from generate_series(3, 3000) n`);

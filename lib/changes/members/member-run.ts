@@ -106,6 +106,7 @@ export class MemberRun {
           term.exports.take(() => snapshot.take(tables)),
           signal,
         );
+        await term.untilReplicated(snapshot.lsn, signal);
         await this.invoke(build, { lsn: snapshot.lsn, ordinal: 0 }, reason, signal, (handed) => {
           handed.signal.addEventListener('abort', close);
           return member.handler.rebuild(

@@ -24,6 +24,8 @@ const GATHER_MS = 10;
 
 /** Reads the slot into the mailboxes that are attached, as fast as the slowest one drains. */
 export class Feed {
+  /** The furthest that the server has sent. */
+  reached: bigint;
   private readonly mailboxes = new Map<Mailbox, { onDetach(): void }>();
   private readonly rewinds = new Subject<void>();
   private replication: Replication | undefined;
@@ -31,7 +33,6 @@ export class Feed {
   private start: bigint | undefined;
   /** For each table, the last commit with changes to it that the current read has handed out. */
   private readonly lastCommits = new Map<number, bigint>();
-  private reached: bigint;
 
   constructor(
     private readonly context: StreamContext,

@@ -32,8 +32,8 @@ export class Term {
   lossless = false;
   private confirmedAt = -Infinity;
 
-  /** `control` holds the lock. */
-  static async begin(context: StreamContext, control: Control): Promise<Term> {
+  /** `control` holds the lock. `former` is this instance's last term, if no other came between. */
+  static async begin(context: StreamContext, control: Control, former?: Term): Promise<Term> {
     const ledger = new Ledger(context);
     await control.query(context.stream.takeOver(ledger.token));
     await ledger.write([]);
@@ -52,7 +52,7 @@ export class Term {
     const feed = new Feed(context, slot, confirmed);
     const term = new Term(context, ledger, feed, publication, control, server);
     await term.heartbeat();
-    await term.holdStranded();
+    await term.holdStranded(former);
     return term;
   }
 
@@ -100,18 +100,29 @@ export class Term {
     signal.throwIfAborted();
   }
 
+  /** With `losslessFailover`, a copy must hold nothing that a promotion could take back. */
+  async untilReplicated(lsn: bigint, signal: AbortSignal): Promise<void> {
+    while (this.lossless && this.feed.reached < lsn) await sleep(20, undefined, { signal });
+  }
+
   /** In one transaction, turns each checkpoint that this history cannot serve into a floor at its start. */
-  private holdStranded(): Promise<void> {
-    const { history, walEnd } = this;
+  private holdStranded(former: Term | undefined): Promise<void> {
+    const { history } = this;
+    const rewound = former && this.lacksWalOf(former) ? 'new-timeline' : undefined;
     const holds = [...this.ledger.checkpoints.values()].flatMap((checkpoint) => {
-      // A server restored from a disk image goes back in time on the same timeline.
-      const ahead = checkpoint.position && checkpoint.position.lsn > walEnd;
-      const reason = historyFault(checkpoint, history) ?? (ahead ? 'new-timeline' : undefined);
+      const reason = historyFault(checkpoint, history) ?? rewound;
       return reason
         ? this.context.members.hold(checkpoint.name, reason, formatLsn(history.confirmed))
         : [];
     });
     return this.ledger.write(holds);
+  }
+
+  /** Checkpoints go back in time with a restored server, but this process remembers what it read. */
+  private lacksWalOf({ server, feed }: Term): boolean {
+    const { timeline, forks } = this.server;
+    const end = server.timeline === timeline ? this.walEnd : forks.get(server.timeline);
+    return end === undefined || feed.reached > end;
   }
 }
 

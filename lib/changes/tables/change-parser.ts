@@ -3,6 +3,7 @@ import type { Change, Row } from '../change.js';
 import { TableChangedError } from '../errors.js';
 import type { WalChange } from '../wal/parts.js';
 import type { Relation, Tuple } from '../wal/pgoutput.js';
+import { copyRow } from './copy-row.js';
 import type { TableView } from './table-view.js';
 
 /** Where a followed column is in a relation's tuples. */
@@ -21,6 +22,8 @@ export class ChangeParser {
   /** Copies of these have every property as their own, even one named `__proto__`. */
   private readonly blankRow: Row;
   private readonly blankKey: Row;
+  /** The columns that have been seen to hold objects. */
+  private readonly nested: string[] = [];
   private relation: Relation | undefined;
   private fields: Field[] = [];
   private keyFields: Field[] = [];
@@ -35,13 +38,13 @@ export class ChangeParser {
   /** A change that the caller may alter without another member, or its own retry, noticing. */
   changeOf(wal: WalChange): Change {
     if (wal.parsed?.view !== this.signature) {
-      wal.parsed = { view: this.signature, change: this.parse(wal) };
+      wal.parsed = { view: this.signature, change: this.parse(wal), nested: this.nested };
     }
-    const { change } = wal.parsed;
-    const copy: Draft = { ...change, key: { ...change.key } };
-    if (change.row) copy.row = { ...change.row };
-    if (change.oldRow) copy.oldRow = { ...change.oldRow };
-    if (change.oldKey) copy.oldKey = { ...change.oldKey };
+    const { change, nested } = wal.parsed;
+    const copy: Draft = { ...change, key: copyRow(change.key, nested) };
+    if (change.row) copy.row = copyRow(change.row, nested);
+    if (change.oldRow) copy.oldRow = copyRow(change.oldRow, nested);
+    if (change.oldKey) copy.oldKey = copyRow(change.oldKey, nested);
     return copy as Change;
   }
 
@@ -86,10 +89,19 @@ export class ChangeParser {
       const index = relation.columns.findIndex((c) => c.name === name && c.type === type);
       if (index < 0)
         throw new TableChangedError(`The column "${name}" of ${this.view.label} has changed`);
-      return { name, index, parse: pg.types.getTypeParser(baseType, 'text') as Field['parse'] };
+      return { name, index, parse: this.parserFor(name, baseType) };
     });
     this.keyFields = this.fields.filter(({ name }) => this.view.key.includes(name));
     this.relation = relation;
+  }
+
+  private parserFor(column: string, type: number): Field['parse'] {
+    const parse = pg.types.getTypeParser(type, 'text') as Field['parse'];
+    return (text) => {
+      const value = parse(text);
+      if (typeof value === 'object' && !this.nested.includes(column)) this.nested.push(column);
+      return value;
+    };
   }
 }
 

@@ -16,7 +16,9 @@ export interface WalChange {
   readonly old: Tuple | undefined;
   readonly row: Tuple | undefined;
   /** Its parsed form, kept for the other members that see the table the same way. */
-  parsed: { readonly view: string; readonly change: Change } | undefined;
+  parsed:
+    | { readonly view: string; readonly change: Change; readonly nested: readonly string[] }
+    | undefined;
 }
 
 /** Whole transactions, and at the end perhaps a piece of one that is too large to wait for. */
