@@ -1,0 +1,85 @@
+import { BEST_PEER, type Entrant, type Line, type Row } from '../row.js';
+
+const CHANGES = 200_000;
+const OURS = 'nestjs-pg-outbox';
+const PEER = 'pg-logical-replication';
+
+function ours(perTransaction: number, members = 1, label = OURS): Entrant {
+  return {
+    label,
+    run: async ({ url, scaled }) =>
+      (await import('./ours.js')).readBacklog(url, scaled(CHANGES), perTransaction, members),
+  };
+}
+
+function peer(perTransaction: number, auto: boolean): Entrant {
+  return {
+    label: auto ? PEER : `${PEER}, manual`,
+    peer: PEER,
+    note: `flow control on, acknowledging each ${auto ? 'message (its default)' : 'commit'}`,
+    run: async ({ url, scaled }) =>
+      (await import('./pg-logical-replication.js')).readBacklog(
+        url,
+        scaled(CHANGES),
+        perTransaction,
+        auto,
+      ),
+  };
+}
+
+function backlogRow(name: string, perTransaction: number): Row {
+  return {
+    name,
+    entrants: [ours(perTransaction), peer(perTransaction, true), peer(perTransaction, false)],
+    lines: [
+      {
+        title: `Change stream: 200,000 changes, ${perTransaction} to a transaction`,
+        figure: 'rate',
+        unit: '/s',
+        targets: [{ against: BEST_PEER, atLeast: 1.5 }],
+      },
+    ],
+  };
+}
+
+function memoryRow(name: string, title: string, run: Entrant['run']): Row {
+  const lines: Line[] = [
+    {
+      title: `${title}: peak memory`,
+      figure: 'megabytes',
+      unit: 'MB',
+      lowerIsBetter: true,
+      targets: [{ atMost: 300 }],
+    },
+    { title: `${title}: rows`, figure: 'rate', unit: '/s' },
+  ];
+  return { name, rounds: 1, entrants: [{ label: OURS, run }], lines };
+}
+
+export const changeRows: Row[] = [
+  backlogRow('changes-bulk', 100),
+  backlogRow('changes-single', 1),
+  {
+    name: 'changes-members',
+    entrants: [ours(100, 10), ours(100, 1, 'one member')],
+    lines: [
+      {
+        title: 'Change stream: ten members on one table',
+        figure: 'rate',
+        unit: '/s',
+        targets: [{ against: 'one member', atLeast: 0.5 }],
+      },
+    ],
+  },
+  memoryRow(
+    'changes-transaction',
+    'Change stream: a transaction of 2,000,000 rows',
+    async ({ url, scaled }) =>
+      (await import('./ours.js')).readBacklog(url, scaled(2_000_000), scaled(2_000_000), 1),
+  ),
+  memoryRow(
+    'changes-snapshot',
+    'Change stream: a snapshot of 5,000,000 rows',
+    async ({ url, scaled }) => (await import('./ours.js')).readSnapshot(url, scaled(5_000_000)),
+  ),
+];
