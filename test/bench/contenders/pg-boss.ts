@@ -7,15 +7,17 @@ export interface BossSettings {
   readonly batchSize: number;
   /** Whether each publish notifies. Without it an idle worker polls twice a second. */
   readonly notify: boolean;
+  /** Whether its publishes are prepared statements, which by itself they are not. Default true. */
+  readonly prepared?: boolean;
   readonly policy?: 'key_strict_fifo';
 }
 
 const statementNames = new Map<string, string>();
 
-/** Prepares its statements, as the other contenders' are. */
-function inside(tx: pg.PoolClient): Db {
+function inside(tx: pg.PoolClient, { prepared = true }: BossSettings): Db {
   return {
     executeSql(text, values) {
+      if (!prepared) return tx.query(text, values);
       if (!statementNames.has(text)) statementNames.set(text, `boss_${statementNames.size}`);
       return tx.query({ name: statementNames.get(text), text, values });
     },
@@ -42,7 +44,7 @@ export async function openBoss(url: string, settings: BossSettings): Promise<Con
   return {
     // It keeps completed jobs, and deleting them later is left off its clock.
     unfinished: `select from pgboss.job where state <> 'completed'`,
-    publish: (tx, { payload }) => boss.send(TOPIC, payload, { db: inside(tx) }),
+    publish: (tx, { payload }) => boss.send(TOPIC, payload, { db: inside(tx, settings) }),
     publishMany: (tx, messages) =>
       boss.insert(
         TOPIC,
@@ -50,7 +52,7 @@ export async function openBoss(url: string, settings: BossSettings): Promise<Con
           data: payload,
           ...(key !== undefined && { singletonKey: key, id: ascendingId(payload.n) }),
         })),
-        { db: inside(tx) },
+        { db: inside(tx, settings) },
       ),
     async consume(handle) {
       const options = {

@@ -84,7 +84,11 @@ export const throughputRows: Row[] = [
         { ...GRAPHILE_LIVE, concurrency: 1, refetchDelay: 500 },
         GRAPHILE_BULK,
       ]),
-      ...boss(publish, [BOSS_LIVE, { ...BOSS_LIVE, notify: true }]),
+      ...boss(publish, [
+        BOSS_LIVE,
+        { ...BOSS_LIVE, prepared: false },
+        { ...BOSS_LIVE, notify: true },
+      ]),
       { label: BARE_INSERT, run: bareInsert },
     ],
     lines: [
