@@ -3,7 +3,7 @@ import type { ClaimReply, ClaimRequest } from '../store/exchange.js';
 /** Rescans get at most a tenth of the time. */
 const RESCAN_COST_FACTOR = 10;
 const MAX_RESCAN_WAIT_MS = 5000;
-const CONTENDED_WAIT_MS = 50;
+const REVISIT_WAIT_MS = 50;
 const RESCAN_INTERVAL_UNDER_BACKLOG_MS = 250;
 /** What scanning costs for each message that it finds, which is no waste. */
 const USEFUL_MS_PER_MESSAGE = 0.002;
@@ -18,6 +18,8 @@ export type Scan = Pick<ClaimRequest, 'after' | 'tidy' | 'freedKeys'>;
 export class ClaimCursor {
   /** The last claim came up short, so only a wake-up brings more. */
   caughtUp = false;
+  /** No claim has been answered since the last reset. */
+  untried = true;
   private position = 0;
   private more = false;
   private wakeAt = 0;
@@ -44,7 +46,8 @@ export class ClaimCursor {
 
   /** Sequence values may have been issued again, or the last claim's answer was lost. */
   reset(): void {
-    this.position = this.wakeAt = this.rescanUntil = 0;
+    this.position = this.wakeAt = this.rescanUntil = this.haltedUntil = 0;
+    this.untried = true;
   }
 
   begin(now: number): Scan {
@@ -66,6 +69,7 @@ export class ClaimCursor {
 
   end(scan: Scan, reply: ClaimReply, now: number): void {
     this.position = reply.position ?? this.position;
+    this.untried = false;
     this.more = reply.more === true;
     this.caughtUp = !this.more && !reply.halted;
     if (scan.tidy) {
@@ -78,9 +82,8 @@ export class ClaimCursor {
     }
     if (this.caughtUp) this.position = Math.max(this.position, this.rescanUntil);
     if (!this.more) this.rescanUntil = 0;
-    if (reply.contended)
-      this.rescanAllowedAt = Math.max(this.rescanAllowedAt, now + CONTENDED_WAIT_MS);
-    if (reply.contended || (this.caughtUp && scan.after > 0)) this.wake(this.rescanAllowedAt);
+    if (reply.revisit) this.rescanAllowedAt = Math.max(this.rescanAllowedAt, now + REVISIT_WAIT_MS);
+    if (reply.revisit || (this.caughtUp && scan.after > 0)) this.wake(this.rescanAllowedAt);
     if (typeof reply.wakeInMs === 'number') {
       this.wake(now + reply.wakeInMs);
       if (reply.halted) this.haltedUntil = now + reply.wakeInMs;

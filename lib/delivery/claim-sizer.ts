@@ -41,12 +41,14 @@ export class ClaimSizer {
   }
 
   /** How many to claim beside those held. Zero or less for none. */
-  limit({ waiting, waitingBytes, busyWorkers }: Load): number {
-    // A worker takes nothing more until its batch is done, however small that is.
-    const held = waiting + busyWorkers * (this.settings.batch?.size ?? 1);
-    if (waitingBytes > MAX_CLAIM_BYTES) return 0;
-    const ahead = Math.min(Math.floor(this.slots * this.turnsAhead()), MAX_AHEAD);
-    return Math.min(this.slots + ahead - held, Math.max(MAX_CLAIM, this.settings.batch?.size ?? 0));
+  limit(load: Load): number {
+    if (load.waitingBytes > MAX_CLAIM_BYTES) return 0;
+    return Math.min(this.room(load), Math.max(MAX_CLAIM, this.settings.batch?.size ?? 0));
+  }
+
+  /** Whether so much is waiting that an exchange now would settle and claim only a few. */
+  stocked(load: Load): boolean {
+    return load.waiting > 0 && this.room(load) < Math.min(this.ahead(), MAX_CLAIM) / 2;
   }
 
   /** How many of one key: they run one after another, whatever the concurrency. */
@@ -54,11 +56,20 @@ export class ClaimSizer {
     return Math.min(1 + Math.floor(this.turnsAhead()), MAX_CLAIM);
   }
 
+  private room({ waiting, busyWorkers }: Load): number {
+    // A worker takes nothing more until its batch is done, however small that is.
+    return this.slots + this.ahead() - waiting - busyWorkers * (this.settings.batch?.size ?? 1);
+  }
+
+  private ahead(): number {
+    return Math.min(Math.floor(this.slots * this.turnsAhead()), MAX_AHEAD);
+  }
+
   /** How many times a slot will fall free before a later claim could arrive. */
   private turnsAhead(): number {
     // A rate limit counts claims, so a claimed message has to start at once.
     if (this.handlerMs === undefined || this.settings.rateLimit) return 0;
-    const horizonMs = Math.min(Math.max(3 * this.roundTripMs, 20), 250);
+    const horizonMs = Math.min(Math.max(4 * this.roundTripMs, 40), 250);
     return horizonMs / Math.max(this.handlerMs, 0.001);
   }
 }

@@ -33,6 +33,8 @@ export interface Claim {
 
 /** Turns what a subscriber holds and wants into one round trip, and the reply back into its state. */
 export class Exchanger {
+  /** When the latest exchange was sent. */
+  sentAt = 0;
   /** The exchange that has no answer yet. */
   private pending: readonly PendingWrite[] | undefined;
 
@@ -50,7 +52,7 @@ export class Exchanger {
   exchange(generation: number): Observable<Claim | undefined> {
     return defer(() => {
       const { database, schema, subscription, settings } = this.context;
-      const sentAt = performance.now();
+      const sentAt = (this.sentAt = performance.now());
       const writes = (this.pending = this.holdings.takeWrites(generation, sentAt));
       const request = this.request(writes, sentAt);
       const options = { generation, timeoutMs: settings.queryTimeout };
@@ -97,8 +99,7 @@ export class Exchanger {
         if (delivery.stored.key !== null) cursor.free(delivery.stored.key);
         // A claim also learns when the timer of a retry is due.
         if (outcome.kind !== 'handled' || delivery.completing) cursor.wake(now);
-        // A key's followers go back behind a failure, and are of no use to others yet.
-        released ||= outcome.kind === 'released' && delivery.stored.key === null;
+        released ||= outcome.kind === 'released';
       }
     }
     // After trouble, leases are put right before a further claim can be left in doubt.

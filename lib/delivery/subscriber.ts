@@ -1,38 +1,30 @@
 import {
-  concatMap,
-  defer,
-  EMPTY,
   finalize,
   firstValueFrom,
   fromEvent,
   interval,
   merge,
-  type Observable,
-  of,
-  repeat,
   ReplaySubject,
   Subscription,
-  takeWhile,
-  tap,
 } from 'rxjs';
 import { OutboxError } from '../errors.js';
 import type { OutboxEvents } from '../events/outbox-events.js';
 import type { Handler } from '../handling/handler.js';
 import type { SubscriberSettings } from '../options/subscriber-options.js';
 import type { Database } from '../postgres/database.js';
-import { StaleWriterError } from '../postgres/errors.js';
-import { reconnect } from '../postgres/reconnect.js';
+import type { ReconnectHooks } from '../postgres/reconnect.js';
+import type { Sql } from '../postgres/sql.js';
 import type { Transactions } from '../publishing/transactions/transactions.js';
-import { Alarm, nextTurn$ } from './alarm.js';
+import type { PublishStatements } from '../store/publish-statements.js';
 import { Claimer } from './claimer.js';
 import { Exchanger } from './exchanger.js';
 import { Holdings } from './holdings.js';
 import { LeaseWatch } from './lease-watch.js';
 import { OutageGrace } from './outage-grace.js';
+import { Pace } from './pace.js';
+import { subscriberPipeline } from './pipeline.js';
 import type { Quarantine } from './quarantine.js';
 import { Workers } from './workers.js';
-import type { PublishStatements } from '../store/publish-statements.js';
-import type { Sql } from '../postgres/sql.js';
 
 /** What all the subscribers of a process share. */
 export interface DeliveryContext {
@@ -45,7 +37,7 @@ export interface DeliveryContext {
   readonly grace: OutageGrace;
 }
 
-/** One subscription's pipeline in this process: claim, run, settle. */
+/** One subscription in this process: it puts the parts of a pipeline together, and starts and stops it. */
 export class Subscriber {
   /** Set by registration. */
   id = 0;
@@ -54,12 +46,11 @@ export class Subscriber {
   private readonly workers: Workers;
   private readonly exchanger: Exchanger;
   private readonly watch: LeaseWatch;
-  private readonly alarm = new Alarm();
+  private readonly pace: Pace;
   private readonly grace = new OutageGrace();
   private readonly running = new Subscription();
   private readonly ended$ = new ReplaySubject<void>(1);
-  /** When the oldest statement that has not succeeded was first sent. */
-  private waitingSince: number | undefined;
+  private failingSince: number | undefined;
 
   constructor(
     private readonly context: DeliveryContext,
@@ -68,7 +59,7 @@ export class Subscriber {
     handler: Handler,
   ) {
     const { database, events, transactions, statements, quarantine } = context;
-    const checkSoon = (): void => this.alarm.checkSoon();
+    const checkSoon = (): void => this.pace.checkSoon();
     this.holdings = new Holdings(settings, events);
     this.claimer = new Claimer(settings, topics, this.holdings, quarantine, checkSoon);
     this.watch = new LeaseWatch(this.holdings, this.claimer.sizer, settings.lease);
@@ -94,6 +85,7 @@ export class Subscriber {
       this.holdings,
       this.claimer,
     );
+    this.pace = new Pace(database, this.holdings, this.claimer, this.exchanger);
   }
 
   get name(): string {
@@ -101,74 +93,29 @@ export class Subscriber {
   }
 
   get stuckForMs(): number {
-    return this.waitingSince === undefined ? 0 : performance.now() - this.waitingSince;
-  }
-
-  /**
-   * One exchange is in flight at a time, each under `timeout()`. It carries whatever finished while
-   * the last one was away and brings the next claim, which is read while the one after it is made.
-   * Holdings and running handlers outlive a session.
-   */
-  private pipeline(): Observable<unknown> {
-    const { database, events } = this.context;
-    const subscription = this.name;
-    const session$ = defer(() => {
-      const { generation } = database;
-      this.exchanger.recover();
-      return this.alarm
-        .until(() => this.dueAt())
-        .pipe(
-          takeWhile(() => !this.drained),
-          tap(() => {
-            if (database.generation !== generation)
-              throw new StaleWriterError('The generation has moved');
-            this.waitingSince ??= performance.now();
-          }),
-          concatMap(() => this.exchanger.exchange(generation)),
-          tap(() => (this.waitingSince = undefined)),
-          repeat({ delay: () => this.breathe() }),
-          concatMap((claim) => (claim ? this.exchanger.read(claim, generation) : of(undefined))),
-          tap(() => {
-            this.workers.startNow();
-            this.alarm.checkSoon();
-          }),
-        );
-    });
-    return session$.pipe(
-      reconnect(database, {
-        onStale: () => {
-          if (this.holdings.leases.size > 0) events.emit({ type: 'stale-writer', subscription });
-        },
-        onFailure: (error, failures, delayMs) => {
-          this.grace.outageBegan();
-          events.emit({ type: 'reconnecting', subscription, failures, delayMs, error });
-        },
-        onRecovered: (failures) => {
-          this.grace.outageEnded();
-          events.emit({ type: 'reconnected', subscription, failures });
-        },
-      }),
-    );
+    const { inFlight, sentAt } = this.exchanger;
+    const since = this.failingSince ?? (inFlight ? sentAt : undefined);
+    return since === undefined ? 0 : performance.now() - since;
   }
 
   start(): void {
-    const watch$ = interval(this.watch.intervalMs).pipe(
-      tap(() => {
-        this.watch.check(performance.now());
-        if (this.holdings.leases.size > 0) this.alarm.check();
-      }),
-    );
-    this.running.add(watch$.subscribe());
+    const { pace, exchanger, workers } = this;
     this.running.add(
-      this.pipeline()
+      subscriberPipeline(this.context.database, { pace, exchanger, workers }, this.reconnectHooks())
         .pipe(finalize(() => this.ended$.next()))
         .subscribe(),
+    );
+    this.running.add(
+      interval(this.watch.intervalMs).subscribe(() => {
+        this.watch.check(performance.now());
+        if (this.holdings.leases.size > 0) pace.check();
+      }),
     );
   }
 
   wake(inMs = 0): void {
     this.claimer.cursor.wake(performance.now() + inMs);
-    this.alarm.check();
+    this.pace.check();
   }
 
   async stop(deadline: AbortSignal, cutoff: AbortSignal): Promise<void> {
@@ -176,40 +123,36 @@ export class Subscriber {
     for (const lease of this.holdings.leases.values()) this.holdings.releaseWaiting(lease);
     this.running.add(fromEvent(deadline, 'abort').subscribe(() => this.giveUp()));
     if (deadline.aborted) this.giveUp();
-    this.alarm.check();
+    this.pace.check();
     // With nothing held there is no reason to wait for a database that may be away.
-    if (!this.drained) await firstValueFrom(merge(this.ended$, fromEvent(cutoff, 'abort')));
+    if (!this.pace.drained) await firstValueFrom(merge(this.ended$, fromEvent(cutoff, 'abort')));
     this.running.unsubscribe();
   }
 
-  private get drained(): boolean {
-    const { claimer, holdings } = this;
-    return (
-      claimer.stopped &&
-      holdings.leases.size === 0 &&
-      !claimer.tokens.unwritten &&
-      !this.exchanger.inFlight
-    );
-  }
-
-  private dueAt(): number {
-    if (this.drained || this.claimer.tokens.unwritten) return 0;
-    return Math.min(
-      this.claimer.dueAt(),
-      this.holdings.writeDueAt(this.context.database.generation),
-    );
-  }
-
-  /** Ends the loop once drained. Else a due claim goes at once, and outcomes get a turn to gather. */
-  private breathe(): Observable<unknown> {
-    if (this.drained) return EMPTY;
-    return this.claimer.dueAt() <= performance.now() ? of(undefined) : nextTurn$;
+  private reconnectHooks(): ReconnectHooks {
+    const { events } = this.context;
+    const subscription = this.name;
+    return {
+      onStale: () => {
+        if (this.holdings.leases.size > 0) events.emit({ type: 'stale-writer', subscription });
+      },
+      onFailure: (error, failures, delayMs) => {
+        this.failingSince ??= this.exchanger.inFlight ? this.exchanger.sentAt : performance.now();
+        this.grace.outageBegan();
+        events.emit({ type: 'reconnecting', subscription, failures, delayMs, error });
+      },
+      onRecovered: (failures) => {
+        this.failingSince = undefined;
+        this.grace.outageEnded();
+        events.emit({ type: 'reconnected', subscription, failures });
+      },
+    };
   }
 
   private giveUp(): void {
     const running = this.watch.abandonRunning(new OutboxError('The app is shutting down'));
     if (running > 0)
       this.context.events.emit({ type: 'drain-timed-out', subscription: this.name, running });
-    this.alarm.check();
+    this.pace.check();
   }
 }

@@ -29,7 +29,7 @@ export class Workers {
     private readonly signals: WorkerSignals,
   ) {}
 
-  startNow(): void {
+  start(): void {
     const now = performance.now();
     this.sliceEndsAt = now + TIME_SLICE_MS;
     this.context.runInAsyncScope(() => this.fill(now));
@@ -41,7 +41,7 @@ export class Workers {
     this.scheduled = true;
     setImmediate(() => {
       this.scheduled = false;
-      this.startNow();
+      this.start();
     });
   }
 

@@ -82,8 +82,8 @@ export interface ClaimReply {
   readonly more?: boolean;
   /** Whether the claim stopped at a suspect or, if `alone`, took one. */
   readonly suspect?: boolean;
-  /** Something is due, but another transaction has it locked. */
-  readonly contended?: boolean;
+  /** Work is left for a later scan: another transaction has it locked, or there is more to park. */
+  readonly revisit?: boolean;
   readonly scanMs?: number;
   readonly wakeInMs?: number | null;
   readonly crashed?: readonly StoredDeadLetter[];

@@ -68,7 +68,7 @@ declare
   v_plain boolean;
   v_more boolean;
   v_suspect boolean := false;
-  v_contended boolean := false;
+  v_revisit boolean := false;
 begin
   select * into v_agenda from ${s}.agenda(p_subscription, v_topics);
   if v_agenda.halted is not false then return '{"halted": true}'; end if;
@@ -81,7 +81,7 @@ begin
     end if;
     v_skip := v_step.withheld;
     select * into v_agenda from ${s}.agenda(p_subscription, v_topics);
-    v_contended := v_agenda.waiting or v_agenda.headless
+    v_revisit := v_agenda.waiting or v_agenda.headless
       or (least(v_agenda.timer_at, v_agenda.expiry_at) <= v_now) is true;
   end if;
 
@@ -150,7 +150,8 @@ begin
   if v_skip <> '{}' and (p ->> 'tidy')::boolean then
     v_scan_start := clock_timestamp();
     if v_blocked <> '{}' then
-      perform ${s}.park(p_subscription, v_topics, v_blocked, v_leased, v_after, v_position, 0);
+      v_revisit := ${s}.park(p_subscription, v_topics, v_blocked, v_leased, v_after, v_position, 0)
+        or v_revisit;
     end if;
     -- A running key's followers are about to be wanted, so a few are cheaper left where they are.
     if v_running <> '{}' then
@@ -169,7 +170,7 @@ begin
     v_position := least(v_position, v_step.skipped - 1);
     v_more := v_more or v_step.skipped is not null;
     v_suspect := v_step.suspect;
-    v_contended := v_contended or v_step.contended;
+    v_revisit := v_revisit or v_step.contended;
   end if;
 
   if v_seqs is not null then
@@ -185,8 +186,8 @@ begin
 
   return jsonb_build_object('count', cardinality(v_seqs), 'bytes', v_bytes, 'position', v_position,
     'more', v_more, 'suspect', v_suspect, 'keyed', v_keyed and v_seqs is not null,
-    'crashed', v_crashed, 'scanMs', v_scan_ms, 'contended', v_contended,
-    'wakeInMs', case when not v_contended
+    'crashed', v_crashed, 'scanMs', v_scan_ms, 'revisit', v_revisit,
+    'wakeInMs', case when least(v_agenda.timer_at, v_agenda.expiry_at) > v_now
       then ${millisecondsUntil('least(v_agenda.timer_at, v_agenda.expiry_at)')} end);
 end $$;
 `;

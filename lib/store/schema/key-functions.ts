@@ -8,9 +8,9 @@ import { among, isItem, messageSize, pinnedPlans } from './fragments.js';
  */
 export function keyFunctions(s: Sql): Sql {
   return sql`
--- Parks a step's worth of the ready followers of p_keys, beyond the first p_spare.
+-- Parks a step's worth of the ready followers of p_keys, beyond the first p_spare; true if any.
 create function ${s}.park(p_subscription integer, p_topics text[], p_keys text[], p_leased bigint[],
-  p_after bigint, p_until bigint, p_spare integer) returns void language plpgsql as $$
+  p_after bigint, p_until bigint, p_spare integer) returns boolean language plpgsql as $$
 begin
   update ${s}.deliveries set state = 'parked' where ctid = any (array(
     select ctid from ${s}.deliveries where ctid = any (array(
@@ -20,6 +20,7 @@ begin
         and ${among('key', 'p_keys')} and not ${among('seq', 'p_leased')}
       offset p_spare limit 2000))
     for update skip locked));
+  return found;
 end $$;
 
 -- Makes the head of each idle key ready; true if any was parked.
