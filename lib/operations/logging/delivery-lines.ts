@@ -58,7 +58,9 @@ export function deliveryLines(log: Log, spells: FailureSpells): Lines<DeliveryEv
     },
     reconnected: ({ subscription }) => log.end('delivery', subscription, 'Delivery has resumed'),
     'stale-writer'() {
-      if (log.troubles.has('delivery') || !log.eachSecond.admit('stale', 1, () => {})) return;
+      // While one subscriber keeps failing, each of its failures moves the others on.
+      const bursts = log.troubles.has('delivery') ? log.eachMinute : log.eachSecond;
+      if (!bursts.admit('stale', 0, () => {})) return;
       log.write('log', 'Subscribers dropped a stale connection and carry on with a new one');
     },
 
