@@ -1,11 +1,15 @@
 import { Injectable, type Type } from '@nestjs/common';
-import { type OutboxMessage, OutboxSubscriber, type SubscriberOptions } from '../../lib/index.js';
+import {
+  type OutboxMessage,
+  OutboxSubscriber,
+  type OutboxSubscriberOptions,
+} from '../../lib/index.js';
 
 /** A provider whose one subscriber calls `handle`. It is named after its topic unless told otherwise. */
 export function subscriber(
   topic: string,
   handle: (payload: unknown, message: OutboxMessage) => unknown,
-  options: Partial<SubscriberOptions> = {},
+  options: Partial<OutboxSubscriberOptions> = {},
 ): Type {
   @Injectable()
   class Subscriber {

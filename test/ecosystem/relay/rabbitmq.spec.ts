@@ -7,7 +7,7 @@ import {
   type RelayedMessage,
   RelayError,
   type RelayOptions,
-  type SubscriberOptions,
+  type OutboxSubscriberOptions,
 } from '../../../lib/index.js';
 import { createDatabase, onCleanup, startApp, startRelay, until } from '../../support/index.js';
 import { RABBITMQ_PASSWORD, type RabbitMq, startRabbitMq } from '../servers/rabbitmq.js';
@@ -28,7 +28,7 @@ async function setUp({
   url?: string;
   queueOptions?: object;
   relayOptions?: RelayOptions;
-  subscriberOptions?: Partial<SubscriberOptions>;
+  subscriberOptions?: Partial<OutboxSubscriberOptions>;
 } = {}) {
   const queue = randomUUID();
   const client = ClientProxyFactory.create({
