@@ -126,7 +126,7 @@ describe('complete(tx)', () => {
       const tx = await stage.begin();
       const worker = record(
         { retry: { delay: 10 } },
-        (_, message) => worker.runs.length === 1 && message.complete(tx),
+        (_, message, nth) => nth === 1 && message.complete(tx),
       );
       const app = await stage.start([worker]);
       await app.publishAll([1, 2], () => ({ key: 'k' }));

@@ -1,4 +1,5 @@
 import { QueryTimeoutError } from '../../lib/index.js';
+import { Database } from '../../lib/postgres/database.js';
 import { startRelay, until } from '../support/index.js';
 import {
   ascending,
@@ -192,6 +193,25 @@ describe('a table that is locked for many query timeouts', () => {
 });
 
 describe('an outage', () => {
+  it('starts no buffered message until its lease is confirmed on a new connection', async () => {
+    const { stage, relay, relayed, publisher } = await stageWithRelay();
+    const latch = new Latch();
+    const worker = record<number>({ concurrency: 1 }, (n) => n === 100 && latch.opened);
+    const app = await stage.start([worker], relayed);
+    await publisher.publishAll(range(300));
+    await worker.run(101);
+    const { generation } = app.get(Database);
+    await relay.close();
+    await until(() => app.get(Database).generation > generation);
+    latch.open();
+    await worker.untilHandled(100);
+    expect(worker.runs).toHaveLength(101);
+
+    await relay.listen();
+    await stage.untilEmpty();
+    expect(ascending(worker.started)).toEqual(range(300));
+  });
+
   it('costs a handler that it made fail no attempt', async () => {
     const { stage, relay, relayed, publisher } = await stageWithRelay();
     const worker = record({ retry: false }, () =>

@@ -204,7 +204,7 @@ describe('a dead letter with a key', () => {
     const stage = await createStage();
     const worker = record(
       { onDeadLetter },
-      () => worker.runs.length === 1 && fail(new RejectMessage('No')),
+      (_payload, _message, nth) => nth === 1 && fail(new RejectMessage('No')),
     );
     const app = await stage.start([worker]);
     await app.publishAll([1, 2, 3], keyed);
@@ -228,7 +228,10 @@ describe('a dead letter with a key', () => {
 
   it('is redriven ahead of a delayed message that fell due behind it', async () => {
     const stage = await createStage();
-    const worker = record({}, () => worker.runs.length === 1 && fail(new RejectMessage('No')));
+    const worker = record(
+      {},
+      (_payload, _message, nth) => nth === 1 && fail(new RejectMessage('No')),
+    );
     const app = await stage.start([worker]);
     await app.publish('head', { key });
     await until(() => app.eventsOf('dead-lettered').length > 0);

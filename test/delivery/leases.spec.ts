@@ -149,7 +149,7 @@ describe('leases', () => {
       const latch = new Latch();
       const stuck = record<number>(
         { concurrency: 1 },
-        () => stuck.runs.length === 100 && latch.opened,
+        (_payload, _message, nth) => nth === 100 && latch.opened,
       );
       await (
         await stage.start([stuck])

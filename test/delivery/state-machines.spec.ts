@@ -110,7 +110,7 @@ describe('the claim buffer', () => {
     });
     fc.assert(
       fc.property(fc.array(claimed, { maxLength: 5000, size: 'max' }), (messages) => {
-        const lease = new Lease('token', 0, () => Promise.resolve());
+        const lease = new Lease('token', () => Promise.resolve());
         const deliveries = messages.map(
           ({ key }, seq) =>
             new LeasedDelivery(
@@ -204,7 +204,7 @@ describe('a gate', () => {
       fc.property(fc.array(fc.tuple(events, fc.nat(30), fc.nat(50)), long), (history) => {
         let wakes = 0;
         const claimer = { hungry: true, claimed: 0 };
-        const gate = new Gate('topic', [{ claimer, wake: () => void wakes++ }]);
+        const gate = new Gate('topic', [{ claimer, wake: () => wakes++ }]);
         let now = 0;
         for (const [event, elapsedMs, claimed] of history) {
           const [wakesBefore, wasOpen] = [wakes, gate.state === 'open'];

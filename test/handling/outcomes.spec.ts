@@ -119,7 +119,7 @@ describe('a failing handler', () => {
     const stage = await createStage();
     const worker = record(
       { retry: { attempts: 2, delay: 0 } },
-      () => worker.runs.length < 4 && fail(),
+      (_payload, _message, nth) => nth < 4 && fail(),
     );
     const app = await stage.start([worker]);
     const details = { key: 'k', headers: { tenant: 't' }, correlationId: 'c' };
@@ -153,7 +153,7 @@ describe('a handler that throws', () => {
   it('RetryLater is postponed without spending an attempt', async () => {
     const worker = record(
       { retry: false, maxDeliveries: 1 },
-      () => worker.runs.length < 4 && fail(new RetryLater('60ms')),
+      (_payload, _message, nth) => nth < 4 && fail(new RetryLater('60ms')),
     );
     const { app, dead } = await deliver(worker);
     expect(worker.attempts).toEqual([1, 1, 1, 1]);

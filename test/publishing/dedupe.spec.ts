@@ -154,7 +154,10 @@ describe.each([
 
   it('matches a message that waits for its retry', async () => {
     const stage = await createStage();
-    const worker = record({ retry: { delay: '1h' } }, () => worker.runs.length === 1 && fail());
+    const worker = record(
+      { retry: { delay: '1h' } },
+      (_payload, _message, nth) => nth === 1 && fail(),
+    );
     const app = await stage.start([worker]);
     await app.publish('pending', { ...keep, key: 'k' });
     await app.publish('follower', { key: 'k' });
@@ -173,7 +176,7 @@ describe.each([
     const latch = new Latch();
     const worker = record(
       { retry: { delay: 0 } },
-      () => worker.runs.length === 1 && latch.opened.then(fail),
+      (_payload, _message, nth) => nth === 1 && latch.opened.then(fail),
     );
     const app = await stage.start([worker]);
     await app.publish('pending', keep);

@@ -174,7 +174,7 @@ export async function mend({ model, admin }: World, n: number, redrive: boolean)
 
 export async function storedIds(client: ClientBase): Promise<string[]> {
   const text = 'select id from outbox.deliveries union all select id from outbox.dead_letters';
-  return (await client.query(text)).rows.map(({ id }) => id).toSorted();
+  return (await client.query<{ id: string }>(text)).rows.map(({ id }) => id).toSorted();
 }
 
 /** A step that prints as its call, so that a counterexample reads as a scenario. */

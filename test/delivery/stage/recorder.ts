@@ -51,7 +51,7 @@ export class Recorder<Payload> implements Subscribing {
     this.provider = subscribe(definition, async (payload: Payload, message: OutboxMessage) => {
       const run = this.begin(payload, message);
       try {
-        await handle?.(payload, message);
+        await handle?.(payload, message, this.runs.length);
         this.handled.push(payload);
       } finally {
         this.running.delete(run);
@@ -88,7 +88,8 @@ export class Recorder<Payload> implements Subscribing {
   }
 }
 
-type Handle<Payload> = (payload: Payload, message: OutboxMessage) => unknown;
+/** `nth` counts the recorder's runs, from 1. */
+type Handle<Payload> = (payload: Payload, message: OutboxMessage, nth: number) => unknown;
 
 export function record<Payload = unknown>(
   definition: Definition = {},
