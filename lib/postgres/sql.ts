@@ -1,4 +1,4 @@
-import { escapeIdentifier, escapeLiteral } from 'pg';
+import { escapeIdentifier } from 'pg';
 
 /** SQL text that is safe to run or to embed: every value in it has been escaped. */
 export class Sql {
@@ -42,16 +42,21 @@ function literal(value: SqlValue): string {
   if (typeof value === 'boolean') return String(value);
   if (typeof value !== 'object') return value < 0 ? `(${value})` : String(value);
   if ('toISOString' in value) return quoted(value.toISOString());
-  return quoted(`{${value.map(arrayElement).join(',')}}`);
+  return quoted(arrayText(value));
 }
 
-function arrayElement(element: string | number | null): string {
-  return typeof element === 'string' ? `"${element.replace(/["\\]/g, '\\$&')}"` : String(element);
+/** The text form of an array, for a literal or a bound parameter. */
+export function arrayText(elements: readonly (string | number | boolean | null)[]): string {
+  const texts = elements.map((element) =>
+    typeof element === 'string' ? `"${element.replace(/["\\]/g, '\\$&')}"` : String(element),
+  );
+  return `{${texts.join(',')}}`;
 }
 
 function quoted(text: string): string {
   // A NUL would end the protocol message early.
   if (text.includes('\0')) throw new RangeError('PostgreSQL text cannot hold a NUL character');
-  // escapeLiteral copies character by character, which long lists of numbers can skip.
-  return /['\\]/.test(text) ? escapeLiteral(text) : `'${text}'`;
+  // Not pg's escapeLiteral, which copies character by character and is slow on large JSON.
+  const escaped = text.replaceAll("'", "''");
+  return text.includes('\\') ? ` E'${escaped.replaceAll('\\', '\\\\')}'` : `'${escaped}'`;
 }

@@ -1,4 +1,4 @@
-import { identifier } from '../postgres/sql.js';
+import { arrayText, identifier } from '../postgres/sql.js';
 import type { EncodedMessage } from '../publishing/message-encoding.js';
 
 /** A statement for the app's own connection. Every value and result is text, which all ORMs pass alike. */
@@ -36,16 +36,26 @@ export class PublishStatements {
   }
 
   private enqueueMany(messages: readonly EncodedMessage[]): Statement {
-    const topics = new Set<string>();
-    const fields = messages.map((message) => {
-      // One wake-up for each topic is enough.
-      const announce = topics.size < topics.add(message.topic).size || undefined;
-      return { ...message, payload: undefined, announce };
-    });
-    const dedupes = messages.some((message) => message.dedupeId !== undefined);
+    const column = (field: keyof EncodedMessage): string | null =>
+      messages.some((m) => m[field] !== undefined)
+        ? arrayText(messages.map((m) => m[field] ?? null))
+        : null;
+    // One wake-up for each topic is enough.
+    const idByTopic = new Map<string, string>();
+    for (const { topic, id } of messages) idByTopic.set(topic, id);
     return {
-      text: `select ${this.s}.enqueue_many($1::text::json, $2::text, ${dedupes}) as result`,
-      values: [JSON.stringify(fields), messages.map((message) => message.payload).join('\n')],
+      text: `select ${this.s}.enqueue_many($1::text::uuid[], $2::text::text[], $3::text,
+        $4::text::text[], $5::text::text[], $6::text::text[], $7::text::float8[],
+        $8::text::timestamptz[], $9::text::text[], $10::text::boolean[], $11::text::uuid[]) as result`,
+      values: [
+        `{${messages.map((m) => m.id).join(',')}}`,
+        column('topic'),
+        messages.map((m) => m.payload).join('\n'),
+        ...(
+          ['key', 'headers', 'correlationId', 'delayMs', 'at', 'dedupeId', 'replace'] as const
+        ).map(column),
+        arrayText([...idByTopic.values()]),
+      ],
     };
   }
 

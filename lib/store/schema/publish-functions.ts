@@ -1,5 +1,5 @@
 import { join, Sql, sql } from '../../postgres/sql.js';
-import { milliseconds, pinnedPlans } from './fragments.js';
+import { among, milliseconds, pinnedPlans } from './fragments.js';
 
 /** A delivery's columns, from the fields of a message that are named with the prefix `m`. */
 function deliveryColumns(s: Sql, m: string, kind: 'plain' | 'any'): Record<string, string> {
@@ -96,20 +96,22 @@ begin
   return case when found then p_id end;
 end $$;
 
--- Payloads come one to a line, apart from the other fields, so the server never parses them.
--- Gives the ids that were not written.
-create function ${s}.enqueue_many(p_messages json, p_payloads text, p_dedupes boolean)
-returns text language plpgsql as $$
+-- Takes an array for each field, or null if no message has it. Payloads come one to a line, which
+-- needs no escaping. p_announce lists a message of each topic. Gives the ids that were not written.
+create function ${s}.enqueue_many(p_ids uuid[], p_topics text[], p_payloads text, p_keys text[],
+  p_headers text[], p_correlation_ids text[], p_delays_ms float8[], p_ats timestamptz[],
+  p_dedupe_ids text[], p_replace boolean[], p_announce uuid[]) returns text language plpgsql
+set plan_cache_mode = force_generic_plan as $$
 declare
   v_now timestamptz := clock_timestamp();
 begin
-  if p_dedupes then
+  if p_dedupe_ids is not null then
     return (select string_agg(id::text, ',') from (${messageRows}) m where ${s}.enqueue(
       id, topic, payload, key, headers, correlation_id, delay_ms, at, dedupe_id, replace) is null);
   end if;
   ${insertDeliveries(
     s,
-    { ...deliveryColumns(s, 'm.', 'any'), announce: 'm.announce is true' },
+    { ...deliveryColumns(s, 'm.', 'any'), announce: among('m.id', 'p_announce').text },
     sql`select *, nextval('${s}.message_seq') as seq, ${dueTime('')} as due from (${messageRows}) m`,
   )};
   return null;
@@ -179,8 +181,8 @@ end $$;
 }
 
 const messageRows: Sql = sql`
-  select * from rows from (
-    json_to_recordset(p_messages) as (id uuid, topic text, key text, headers text, "correlationId" text,
-      "delayMs" float8, at timestamptz, "dedupeId" text, replace boolean, announce boolean),
-    string_to_table(p_payloads collate "C", chr(10))
-  ) m(id, topic, key, headers, correlation_id, delay_ms, at, dedupe_id, replace, announce, payload)`;
+  select unnest(p_ids) as id, unnest(p_topics) as topic,
+    unnest(string_to_array(p_payloads collate "C", chr(10))) as payload, unnest(p_keys) as key,
+    unnest(p_headers) as headers, unnest(p_correlation_ids) as correlation_id,
+    unnest(p_delays_ms) as delay_ms, unnest(p_ats) as at, unnest(p_dedupe_ids) as dedupe_id,
+    unnest(p_replace) as replace`;
