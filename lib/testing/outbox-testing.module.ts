@@ -45,7 +45,7 @@ export class OutboxTestingModule implements OnApplicationBootstrap {
   /** @internal */
   constructor(@Inject(MemoryOutbox) private readonly memory: MemoryOutbox) {}
 
-  /** @internal A wrong subscriber stops start-up, as it would in production. */
+  /** A wrong subscriber stops start-up, as it would in production. */
   onApplicationBootstrap(): void {
     this.memory.subscriptions.all();
     this.memory.changes.all();
