@@ -25,6 +25,8 @@ export abstract class Delivery<Stored extends StoredMessage = StoredMessage> {
   failure: { readonly error: unknown } | undefined = undefined;
   /** Set when the library, not the handler, cut the run short. A failure then costs nothing. */
   interruption: Error | undefined = undefined;
+  /** Whether the handler took its signal, and so may return half-way once that aborts. */
+  listening = false;
   // Made on demand: an AbortController costs more than the rest of a delivery.
   private controller: AbortController | undefined = undefined;
 
@@ -39,7 +41,12 @@ export abstract class Delivery<Stored extends StoredMessage = StoredMessage> {
   abstract complete(tx: unknown): Promise<void>;
 
   get signal(): AbortSignal {
+    this.listening = true;
     return (this.controller ??= new AbortController()).signal;
+  }
+
+  throwIfAborted(): void {
+    this.controller?.signal.throwIfAborted();
   }
 
   abort(reason: Error): void {

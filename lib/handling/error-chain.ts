@@ -23,7 +23,8 @@ export function errorChain(error: unknown): ErrorLink[] {
 /** Anything may be thrown, even a revoked proxy. This gives something that is safe to look at. */
 export function readable(thrown: unknown): unknown {
   try {
-    if (!(thrown instanceof OutboxError)) errorChain(thrown);
+    void (thrown instanceof OutboxError);
+    errorChain(thrown);
     return thrown;
   } catch {
     return new OutboxError('The handler threw a value that cannot be read');

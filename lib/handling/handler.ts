@@ -36,7 +36,7 @@ export class Handler {
       let timedOut: HandlerTimeoutError | undefined;
       const finish = (): void => {
         clearTimeout(timer);
-        resolve(deliveries.map((delivery) => this.outcomeOf(delivery, timedOut)));
+        resolve(this.outcomesOf(deliveries, timedOut));
       };
       // A handler that ignores its signal keeps its lease and key for one more timeout.
       const timer = setTimeout(() => {
@@ -49,13 +49,26 @@ export class Handler {
     });
   }
 
-  private outcomeOf(delivery: Delivery, timedOut: HandlerTimeoutError | undefined): Outcome {
-    if (!delivery.failure && !timedOut) return HANDLED;
-    if (delivery.interruption) return RELEASED;
-    return outcomeOfFailure(this.definition.settings.retry, {
-      error: timedOut ?? readable(delivery.failure?.error),
-      attempt: delivery.message.attempt,
-      failingForMs: delivery.stored.details?.failingForMs ?? 0,
+  private outcomesOf(
+    deliveries: readonly Delivery[],
+    timedOut: HandlerTimeoutError | undefined,
+  ): Outcome[] {
+    // A batch may span leases, and a handler that stops for one of them stops for all.
+    let interrupted = false;
+    let cutShort = timedOut !== undefined;
+    for (const { interruption, listening } of deliveries) {
+      if (!interruption) continue;
+      interrupted = true;
+      cutShort ||= listening;
+    }
+    return deliveries.map(({ failure, message, stored }) => {
+      if (!failure && !cutShort) return HANDLED;
+      if (interrupted) return RELEASED;
+      return outcomeOfFailure(this.definition.settings.retry, {
+        error: timedOut ?? readable(failure?.error),
+        attempt: message.attempt,
+        failingForMs: stored.details?.failingForMs ?? 0,
+      });
     });
   }
 
@@ -78,6 +91,8 @@ export class Handler {
     }
     for (const call of calls.values()) {
       try {
+        // The schema or an earlier call may have outlasted the timeout or the lease.
+        for (const delivery of call.deliveries) delivery.throwIfAborted();
         const run = this.around || this.hooks.around.length > 0 ? this.wrap : this.invoke;
         // A scope of its own, or what one handler puts in an AsyncLocalStorage would reach the next.
         await new AsyncResource('OutboxHandler').runInAsyncScope(run, this, call);

@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import { concat, EMPTY, NEVER, Observable, of, throwError, timer } from 'rxjs';
 import * as v from 'valibot';
 import {
@@ -19,7 +20,7 @@ import {
   TOPIC,
   untilAborted,
 } from '../delivery/stage/index.js';
-import { until } from '../support/index.js';
+import { startRelay, until } from '../support/index.js';
 
 /** Publishes, waits for the end of every delivery, and gives the dead letters. */
 async function deliver(worker: Subscribing, payloads: unknown[] = ['payload']) {
@@ -106,6 +107,7 @@ describe('a failing handler', () => {
       Object.create(null),
       cycle,
       unreadable,
+      new RejectMessage('Rejected', { cause: unreadable }),
       new Error("NUL \0, half \ud83d, quote ' and \\u0000"),
       new Error(`${'x'.repeat(1999)}😀${'y'.repeat(1e6)}`),
     ];
@@ -194,6 +196,40 @@ describe('the timeout of a handler', () => {
   });
 });
 
+describe('a handler whose lease runs out in an outage', () => {
+  /** Its first run lasts until the lease has run out, and returns normally. Gives each run's size. */
+  async function runsOf(batch: boolean, outlast: (message: OutboxMessage) => Promise<unknown>) {
+    const stage = await createStage();
+    const relay = await startRelay(stage.url);
+    const runs: number[] = [];
+    const options = { lease: 500, retry: false as const, batch: batch ? { size: 3 } : undefined };
+    const worker = subscribe(options, async (_, given: OutboxMessage | OutboxMessage[]) => {
+      const messages = [given].flat();
+      if (runs.push(messages.length) > 1) return;
+      relay.blackhole();
+      await outlast(messages[0]!);
+      relay.restore();
+    });
+    await (await stage.start()).publishAll(range(batch ? 3 : 1));
+    await stage.start([worker], { connectionString: relay.url });
+    await stage.untilEmpty();
+    expect(await stage.count('outbox.dead_letters')).toBe(0);
+    return runs;
+  }
+
+  it('is run again if it returns on its signal, since it may have stopped half-way', async () => {
+    expect(await runsOf(false, ({ signal }) => untilAborted(signal))).toEqual([1, 1]);
+  });
+
+  it('gets its whole batch again if it returns on the signal of one message', async () => {
+    expect(await runsOf(true, ({ signal }) => untilAborted(signal))).toEqual([3, 3]);
+  });
+
+  it('is not run again if it never looked at its signal', async () => {
+    expect(await runsOf(false, () => sleep(1200))).toEqual([1]);
+  });
+});
+
 describe.each([
   ['an Observable', (result: Observable<unknown>) => result],
   ['a Promise of an Observable', (result: Observable<unknown>) => Promise.resolve(result)],
@@ -259,6 +295,20 @@ describe('a batch handler', () => {
       404: 'invalid',
       rejected: 'rejected',
     });
+  });
+
+  it('is not called for a further context once its time is up', async () => {
+    const stage = await createStage();
+    const abortedAtStart: boolean[] = [];
+    const options = { batch: { size: 2 }, timeout: 200, retry: false as const };
+    const worker = subscribe(options, (_, [message]: OutboxMessage[]) => {
+      abortedAtStart.push(message!.signal.aborted);
+      return untilAborted(message!.signal);
+    });
+    await (await stage.start()).publishAll(['a', 'b'], (tenant) => ({ headers: { tenant } }));
+    await stage.start([worker], { around: (_, next) => next() });
+    await stage.untilEmpty();
+    expect(abortedAtStart).toEqual([false]);
   });
 
   it('fails every item when it throws', async () => {
