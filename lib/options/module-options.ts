@@ -1,3 +1,4 @@
+import { inspect } from 'node:util';
 import type { PoolConfig } from 'pg';
 import * as v from 'valibot';
 import { InvalidOptionsError } from '../errors.js';
@@ -105,11 +106,13 @@ const OWNER = 'OutboxModule';
 export function resolveModuleOptions(given: OutboxModuleOptions): OutboxSettings {
   const { concurrency, retry, lease, queryTimeout, timeout, maxDeliveries, ...settings } =
     parseOptions(OWNER, moduleSchema, given);
-  return {
+  const resolved = {
     ...settings,
     queryTimeout: resolveQueryTimeout(OWNER, queryTimeout, lease),
     subscriberDefaults: { concurrency, retry, lease, queryTimeout, timeout, maxDeliveries },
   };
+  // Whatever injects the outbox leads here, so logging such a service would print the password.
+  return Object.defineProperty(resolved, inspect.custom, { value: () => '[OutboxSettings]' });
 }
 
 export function requireConnection(settings: OutboxSettings): OutboxSettings {

@@ -63,6 +63,12 @@ describe("the module's options", () => {
   ])('never echo a password (%#)', (options) => {
     expect(inspect(refusalOf(options), { depth: null, showHidden: true })).not.toContain('s3cret');
   });
+
+  it('keep the password out of a logged service that holds them', () => {
+    const settings = resolveModuleOptions({ connectionString: url });
+    expect(settings.connectionString).toBe(url);
+    expect(inspect({ outbox: { settings } }, { depth: null })).not.toContain('s3cret');
+  });
 });
 
 describe('a duration', () => {
