@@ -50,7 +50,7 @@ describe('crashes', () => {
     const workers = ['a', 'b'].map((name) =>
       record<string>({ name }, async (payload) => {
         company.push([...running.add(`${name} ${payload}`)]);
-        await sleep(30);
+        await sleep(payload.startsWith('suspect') ? 250 : 30);
         running.delete(`${name} ${payload}`);
       }),
     );

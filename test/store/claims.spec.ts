@@ -110,3 +110,19 @@ describe('a token whose lease has ended', () => {
     expect(before.map((rows) => rows.length)).toEqual([2, 1]);
   });
 });
+
+describe('an expired lease', () => {
+  it('makes a dead letter only of a message that ran by itself', async () => {
+    const { stage, worker, load, claim } = await connect();
+    const crash = async () => {
+      await stage.query('update outbox.leases set expires_at = now()');
+      const ending = claimRequest({ topics: [], maxDeliveries: 1 });
+      return (await worker.exchange({ claim: ending })).claim?.crashed;
+    };
+    await load(2);
+    await claim();
+    expect(await crash()).toEqual([]);
+    await claim({ limit: 1, suspectAt: 1, alone: true });
+    expect(await crash()).toMatchObject([{ seq: 1, reason: 'crashed' }]);
+  });
+});
