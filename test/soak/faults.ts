@@ -69,8 +69,9 @@ export const SERVER_FAULTS = {
     ),
 
   async 'slot dropped'({ servers }) {
+    // A slot that is still being made would go with its backend, and leave nothing to drop.
     const drop = `select pg_terminate_backend(active_pid, 1000), pg_drop_replication_slot(slot_name)
-      from pg_replication_slots where slot_name = 'soak'`;
+      from pg_replication_slots where slot_name = 'soak' and confirmed_flush_lsn is not null`;
     const ifRaced = (error: { code?: string }) => {
       if (error.code === '55006' || error.code === '42704') return [];
       throw error;

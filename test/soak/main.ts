@@ -1,4 +1,5 @@
 import { randomInt } from 'node:crypto';
+import { once } from 'node:events';
 import { appendFileSync, mkdtempSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
@@ -66,10 +67,21 @@ async function checkTheChecks(stage: Stage) {
 const { profile, seed } = readArguments();
 const folder = mkdtempSync(join(tmpdir(), 'outbox-soak-'));
 let stage: Stage | undefined;
-try {
+
+async function run() {
   stage = await Stage.start(folder);
   await soak(stage, profile, seed);
   if (tally.failed === 0) await checkTheChecks(stage);
+}
+
+/** A frozen app cannot notice that the soak is gone, so an interrupted run still cleans up. */
+async function failOn(signal: NodeJS.Signals) {
+  await once(process, signal);
+  throw new Error(`Interrupted by ${signal}`);
+}
+
+try {
+  await Promise.race([run(), failOn('SIGINT'), failOn('SIGTERM')]);
 } catch (error) {
   report('the run comes to its end', [inspect(error)]);
 }

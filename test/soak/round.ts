@@ -66,7 +66,10 @@ export async function runRound(stage: Stage, profile: Profile, seed: number, rou
     while (progress() < 1) await whenCommitted();
   }
 
+  stage.note(`round ${round}: load`);
   const lanes = Array.from({ length: LANES }, (_, lane) => load(lane));
   await Promise.all([storm().finally(() => (loading = false)), ...lanes]);
+  stage.note(`round ${round}: load over`);
   await stage.rest();
+  stage.note(`round ${round}: at rest`);
 }

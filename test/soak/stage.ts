@@ -87,7 +87,7 @@ export class Stage {
   async evidence(): Promise<Evidence> {
     const { primary } = this.servers;
     const charges = await primary.query<Run>(
-      `select 'charges' as subscription, message, at from charges order by id`,
+      `select 'charges' as subscription, message, at, attempt from charges order by id`,
     );
     return {
       ledger: this.ledger,

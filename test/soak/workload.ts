@@ -9,7 +9,7 @@ export const TABLES = `
   create table orders (id int primary key, lane int not null, position int not null);
   create table stock (id int primary key, last_order int not null);
   -- These two accept a repeat, so that one shows.
-  create table charges (id serial primary key, message int not null, at float8 not null);
+  create table charges (id serial primary key, message int, at float8, attempt int);
   create table mirror (source text not null, content jsonb not null)`;
 
 /** The subscriptions of each topic. */

@@ -46,7 +46,8 @@ export class Subscribers {
   @OutboxSubscriber('payment.due', { name: 'charges' })
   charge(payload: Message, message: OutboxMessage) {
     return this.outbox.transaction(async (tx) => {
-      await tx.query('insert into charges (message, at) values ($1, $2)', [payload.id, Date.now()]);
+      const values = [payload.id, Date.now(), message.attempt];
+      await tx.query('insert into charges (message, at, attempt) values ($1, $2, $3)', values);
       await message.complete(tx);
       misbehave(payload, message);
     });

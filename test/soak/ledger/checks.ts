@@ -91,7 +91,7 @@ const CHECKS = {
   },
 
   *'no fault costs an attempt'({ owed, evidence }) {
-    for (const { subscription, message, attempt = 1 } of evidence.runs) {
+    for (const { subscription, message, attempt } of evidence.runs) {
       if (attempt > (owed.get(message)?.trouble === 'flaky' ? 2 : 1)) {
         yield `message ${message} reached ${subscription} on attempt ${attempt}`;
       }

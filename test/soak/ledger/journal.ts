@@ -6,8 +6,7 @@ export interface Run {
   subscription: Subscription;
   message: number;
   at: number;
-  /** Unknown for `charges`, whose handler uses the database and so may fail with it. */
-  attempt?: number;
+  attempt: number;
 }
 
 /**
