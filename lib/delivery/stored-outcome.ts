@@ -1,18 +1,19 @@
 import { OutboxError } from '../errors.js';
-import { errorChain } from '../handling/error-chain.js';
 import { recordError } from '../handling/error-record.js';
 import { outcomeOfFailure } from '../handling/retry-policy.js';
 import type { SubscriberSettings } from '../options/subscriber-options.js';
 import type { StoredOutcome } from '../store/exchange.js';
+import { databaseTrouble } from './database-trouble.js';
 import type { Settlement } from './lease.js';
 
 const ROLLED_BACK = new OutboxError(
   'The handler returned, but the transaction in which it called complete() did not commit',
 );
+const ROLLED_BACK_RECORD = { ...recordError(ROLLED_BACK), stack: undefined };
 
-/** How pg, the ORMs above it and this library report a database that went away. */
-const DATABASE_TROUBLE =
-  /\b(?:08[0P]0\d|57P0\d|25006|P10(?:01|08|17)|ECONN\w+|EPIPE|ETIMEDOUT|EHOSTUNREACH)\b|connection (?:terminated|error|ended|lost)|terminating connection|^(?:QueryTimeout|CommitUnknown|StaleWriter|NoPrimary|ConnectionClosed)Error/i;
+/** A handler that loses its connection every time is at fault itself, and must not go on for ever. */
+const MAX_EXCUSES = 5;
+const FIRST_EXCUSED_DELAY_MS = 50;
 
 /** What to write for anything but a plain success. `generation` is the writer's. */
 export function toStoredOutcome(
@@ -33,15 +34,21 @@ export function toStoredOutcome(
   if (outcome.kind === 'handled' || outcome.kind === 'released') return { seq };
   if (outcome.kind === 'postponed') return { seq, delayMs: outcome.delayMs };
 
-  // The handler failed because the database did, which this subscriber saw too.
-  const rejected = outcome.kind === 'dead' && outcome.reason === 'rejected';
-  const troubled = outcome.error === ROLLED_BACK || isDatabaseTrouble(outcome.error);
-  if (delivery.startedIn !== generation && troubled && !rejected) return { seq };
-
-  const error =
-    outcome.error === ROLLED_BACK
-      ? { name: ROLLED_BACK.name, message: ROLLED_BACK.message }
-      : recordError(outcome.error);
+  const rolledBack = outcome.error === ROLLED_BACK;
+  const error = rolledBack ? ROLLED_BACK_RECORD : recordError(outcome.error);
+  if (outcome.kind === 'retry' || outcome.reason !== 'rejected') {
+    const trouble = rolledBack ? 'possible' : databaseTrouble(outcome.error);
+    // This subscriber lost the database too.
+    if (trouble && delivery.startedIn !== generation) return { seq };
+    const excused = details?.excused ?? 0;
+    if (trouble === 'certain' && excused < MAX_EXCUSES) {
+      return {
+        seq,
+        error: { ...error, excused: true },
+        delayMs: FIRST_EXCUSED_DELAY_MS * 3 ** excused,
+      };
+    }
+  }
   return outcome.kind === 'retry'
     ? { seq, spent: true, error, delayMs: outcome.delayMs }
     : { seq, spent: true, error, reason: outcome.reason };
@@ -49,9 +56,3 @@ export function toStoredOutcome(
 
 /** The app's retry function is not asked about a failure that most likely did not happen. */
 const DEFAULT_ON_ROLLBACK = { attempts: 20, delay: 1000, factor: 2, jitter: 0.2 };
-
-function isDatabaseTrouble(error: unknown): boolean {
-  return errorChain(error)
-    .flatMap(({ name, code, message }) => [name, code, message])
-    .some((text) => typeof text === 'string' && DATABASE_TROUBLE.test(text));
-}

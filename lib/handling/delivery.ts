@@ -13,6 +13,8 @@ export interface StoredMessage {
     readonly correlationId: string | null;
     readonly attempts: number;
     readonly failingForMs: number | null;
+    /** Failures of this attempt that were put down to a lost database connection. */
+    readonly excused?: number | null;
   } | null;
 }
 

@@ -3,6 +3,7 @@ import { OutboxError } from '../errors.js';
 const MAX_LINKS = 5;
 
 export interface ErrorLink {
+  readonly error: object;
   readonly name: unknown;
   readonly code: unknown;
   readonly message: unknown;
@@ -14,7 +15,7 @@ export function errorChain(error: unknown): ErrorLink[] {
   const links: ErrorLink[] = [];
   for (let next = error; typeof next === 'object' && next !== null && links.length < MAX_LINKS;) {
     const { name, code, message, stack, cause } = next as Record<string, unknown>;
-    links.push({ name, code, message, stack });
+    links.push({ error: next, name, code, message, stack });
     next = cause;
   }
   return links;

@@ -18,6 +18,13 @@ export function isConnectError(error: Error): boolean {
   return connectErrors.has(error);
 }
 
+const breakages = new WeakSet<object>();
+
+/** Whether this error is how one of these clients lost its server, as against missing a deadline. */
+export function brokeConnection(error: object): boolean {
+  return breakages.has(error);
+}
+
 /** A pg client for the app's own statements. It lives only as long as its server is the primary. */
 export class PrimaryClient extends Client {
   /** Why the connection broke. pg tells only the statements that were running at the time. */
@@ -35,7 +42,10 @@ export class PrimaryClient extends Client {
       server: { enumerable: false },
     });
     // A checked-out client has no other listener, and an unheard error would end the process.
-    this.on('error', (error) => (this.failure ??= error));
+    this.on('error', (error) => {
+      this.failure ??= error;
+      if (!(error instanceof QueryTimeoutError)) breakages.add(error);
+    });
     this.connection.on('error', () => undefined);
     this.connection.on('errorMessage', ({ code }: DatabaseError) => {
       if (code === READ_ONLY_TRANSACTION) tracker.suspect();

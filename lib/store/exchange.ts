@@ -11,7 +11,7 @@ export interface StoredOutcome {
   /** Whether it costs an attempt. */
   readonly spent?: boolean;
   readonly delayMs?: number;
-  readonly error?: ErrorRecord;
+  readonly error?: ErrorRecord & { readonly excused?: true };
   readonly reason?: DeadLetterReason;
 }
 

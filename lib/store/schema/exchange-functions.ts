@@ -83,9 +83,12 @@ declare
 begin
   return query select d.seq, d.id, d.topic::text, d.key::text,
     floor(1000 * date_part('epoch', d.created_at))::bigint, d.payload,
-    case when d.headers is not null or d.correlation_id is not null or d.attempts > 0 then
+    case when d.headers is not null or d.correlation_id is not null or d.errors is not null
+      or d.attempts > 0 then
       json_build_object('headers', d.headers, 'correlationId', d.correlation_id,
         'attempts', d.attempts,
+        'excused', jsonb_array_length(jsonb_path_query_array(d.errors,
+          '$[*] ? (@.excused == true && @.attempt == $n)', jsonb_build_object('n', d.attempts + 1))),
         'failingForMs', 1000 * date_part('epoch', clock_timestamp() - d.first_failed_at)) end
   from (select unnest(v_lease.tids), unnest(v_lease.seqs)) item(tid, seq),
     lateral (select * from ${s}.deliveries d where ${isItem} offset 0) d;

@@ -3,7 +3,7 @@ import type { Figures, Trial } from '../row.js';
 import { messageMaker, range } from './messages.js';
 import { CONNECTIONS, inTransaction, openPool, perSecond, Track } from './track.js';
 
-const WARM_UP_MS = 1200;
+const WARM_UP_MS = 2500;
 const MEASURED_MS = 1500;
 
 export const BARE_TABLE = 'create table bare (id bigserial primary key, topic text, payload json)';
