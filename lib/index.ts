@@ -1,5 +1,5 @@
 export * from './changes/index.js';
-export * from './discovery/index.js';
+export { OutboxSubscriber } from './discovery/outbox-subscriber.decorator.js';
 export * from './errors.js';
 export type { ChangeEvent } from './events/change.events.js';
 export type {
@@ -10,7 +10,7 @@ export type {
 export { type OutboxEvent, OutboxEvents } from './events/outbox-events.js';
 export type { PrimaryEvent } from './events/primary.events.js';
 export * from './handling/handler-errors.js';
-export * from './inbox/index.js';
+export { type InboxOptions, OutboxInbox } from './inbox/outbox-inbox.js';
 export type { MessageHeaders, OutboxMessage } from './message.js';
 export * from './operations/index.js';
 export type { Duration } from './options/duration.js';
@@ -21,6 +21,7 @@ export type {
   RetryOptions,
   SubscriberDefaults,
 } from './options/subscriber-options.js';
+export type { TransactionAdapter, TransactionQuery } from './options/transaction-adapter.js';
 export {
   OutboxModule,
   type OutboxModuleAsyncOptions,
@@ -35,7 +36,12 @@ export {
   type TransactionOptions,
 } from './publishing/outbox.service.js';
 export type { WriteTarget } from './publishing/publisher.js';
-export * from './publishing/transactions/index.js';
-export * from './relay/index.js';
+export {
+  OutboxRelay,
+  type RelayClient,
+  RelayError,
+  type RelayOptions,
+} from './relay/outbox-relay.js';
+export type { RelayedMessage } from './relay/relayed-message.js';
 export { migrationSql } from './store/migrations/migrate.js';
 export type { Delivered, Topic } from './topic.js';

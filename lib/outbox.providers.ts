@@ -1,7 +1,6 @@
 import type { Provider } from '@nestjs/common';
 import { Consumers } from './consumers.js';
 import { Subscribers } from './delivery/subscribers.js';
-import { discoveryProviders } from './discovery/providers.js';
 import { SubscriberExplorer } from './discovery/subscriber-explorer.js';
 import { OutboxEvents } from './events/outbox-events.js';
 import { OutboxHooks } from './hooks.js';
@@ -20,7 +19,7 @@ import { PublishStatements } from './store/publish-statements.js';
 
 /** These need no database, so the testing module has them too. */
 export const sharedProviders: Provider[] = [
-  ...discoveryProviders,
+  SubscriberExplorer,
   OutboxEvents,
   OutboxHooks,
   {

@@ -7,12 +7,11 @@ import {
   lastValueFrom,
   map,
   mergeMap,
-  NEVER,
   Observable,
   of,
   takeUntil,
 } from 'rxjs';
-import { untilSettled } from '../handling/until-settled.js';
+import { failOnAbort } from '../abort-signal.js';
 import type { OutboxMessage } from '../message.js';
 
 /**
@@ -47,7 +46,7 @@ export async function intercept(
 function untilAborted(result: unknown, context: ExecutionContext): unknown {
   if (!isObservable(result)) return result;
   const [message] = [context.getArgByIndex<OutboxMessage | OutboxMessage[]>(1)].flat();
-  return result.pipe(takeUntil(untilSettled(NEVER, message!) as Promise<never>));
+  return result.pipe(takeUntil(failOnAbort(message!.signal)));
 }
 
 /** Lets `storage.run(store, () => next.handle())` reach the handler, though it is subscribed later. */

@@ -1,6 +1,5 @@
 import { OutboxError } from '../errors.js';
-import type { Duration } from '../options/duration.js';
-import { MAX_DELAY_MS } from '../options/subscriber-options.js';
+import { type Duration, MAX_DELAY_MS } from '../options/duration.js';
 import { duration, options, parseOptions } from '../options/validation.js';
 
 /** Throw it from a handler to dead-letter the message at once. */

@@ -1,4 +1,5 @@
-import { fromEvent, isObservable, lastValueFrom, map, type Observable, takeUntil } from 'rxjs';
+import { isObservable, lastValueFrom, type Observable, takeUntil } from 'rxjs';
+import { failOnAbort } from '../abort-signal.js';
 
 interface Abortable {
   readonly signal: AbortSignal;
@@ -16,7 +17,5 @@ export function untilSettled(result: unknown, run: Abortable): unknown {
 
 /** When the signal aborts, the Observable is unsubscribed and fails with the signal's reason. */
 function untilComplete(result$: Observable<unknown>, { signal }: Abortable): Promise<unknown> {
-  signal.throwIfAborted();
-  const aborted$ = fromEvent(signal, 'abort').pipe(map(() => signal.throwIfAborted()));
-  return lastValueFrom(result$.pipe(takeUntil(aborted$)), { defaultValue: undefined });
+  return lastValueFrom(result$.pipe(takeUntil(failOnAbort(signal))), { defaultValue: undefined });
 }

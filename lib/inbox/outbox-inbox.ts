@@ -1,14 +1,8 @@
 import * as v from 'valibot';
-import { InvalidMessageError } from '../errors.js';
-import type { Duration } from '../options/duration.js';
-import {
-  describeStorableText,
-  duration,
-  isStorableText,
-  options,
-  parseOptions,
-} from '../options/validation.js';
+import { type Duration, MAX_DELAY_MS } from '../options/duration.js';
+import { duration, options, parseOptions } from '../options/validation.js';
 import { identifier } from '../postgres/sql.js';
+import { MAX_ID_BYTES, storable } from '../publishing/message-encoding.js';
 import type { Transactions } from '../publishing/transactions/transactions.js';
 import { recordInboxEntry } from '../store/inbox.js';
 
@@ -20,11 +14,11 @@ export interface InboxOptions {
 }
 
 const CALL = 'OutboxInbox.record()';
-const CENTURY_MS = 100 * 365.25 * 24 * 3_600_000;
+const MAX_SOURCE_BYTES = 255;
 
 const optionsSchema = options({
   tx: v.optional(v.unknown()),
-  retention: v.optional(duration(1, CENTURY_MS), '30d'),
+  retention: v.optional(duration(1, MAX_DELAY_MS), '30d'),
 });
 
 /** Remembers the ids of messages from outside, so that each takes effect once. */
@@ -45,17 +39,12 @@ export class OutboxInbox {
    * Ids are compared within one `source`, so give each consumer of a stream a source of its own.
    */
   async record(source: string, id: string, given: InboxOptions = {}): Promise<boolean> {
-    requireText('source', source, 255);
-    requireText('id', id, 1024);
+    storable(`${CALL}: "source"`, source, MAX_SOURCE_BYTES);
+    storable(`${CALL}: "id"`, id, MAX_ID_BYTES);
     const { tx, retention } = parseOptions(CALL, optionsSchema, given);
     const values = [source, id, String(retention)];
     const rows = await this.transactions.query(tx, CALL, this.statement, values);
     this.onRecord();
     return rows.length > 0;
   }
-}
-
-function requireText(name: string, value: unknown, maxBytes: number): void {
-  if (isStorableText(value, maxBytes)) return;
-  throw new InvalidMessageError(`${CALL}: "${name}" must be ${describeStorableText(maxBytes)}`);
 }

@@ -3,7 +3,6 @@ import type { PoolConfig } from 'pg';
 import * as v from 'valibot';
 import { InvalidOptionsError } from '../errors.js';
 import type { MessageHeaders, OutboxMessage } from '../message.js';
-import type { TransactionAdapter } from '../publishing/transactions/transaction-adapter.js';
 import { type ChangeStreamOptions, changeStreamSchema } from './change-options.js';
 import type { Duration } from './duration.js';
 import {
@@ -11,6 +10,7 @@ import {
   type SubscriberDefaults,
   subscriberDefaultEntries,
 } from './subscriber-options.js';
+import type { TransactionAdapter } from './transaction-adapter.js';
 import { callback, checked, duration, flag, integer, options, parseOptions } from './validation.js';
 
 export interface ConnectionOptions {

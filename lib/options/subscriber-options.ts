@@ -1,8 +1,16 @@
 import type { StandardSchemaV1 } from '@standard-schema/spec';
 import * as v from 'valibot';
 import { InvalidOptionsError } from '../errors.js';
-import type { Duration } from './duration.js';
-import { checked, duration, integer, options, parseOptions, text } from './validation.js';
+import { type Duration, MAX_DELAY_MS } from './duration.js';
+import {
+  checked,
+  duration,
+  integer,
+  isStandardSchema,
+  options,
+  parseOptions,
+  text,
+} from './validation.js';
 
 export interface RetryOptions {
   /** Handler runs before the message is dead-lettered; may be `Infinity`. Default 20. */
@@ -55,7 +63,6 @@ export interface OutboxSubscriberOptions extends SubscriberDefaults {
 }
 
 export const MAX_NAME_BYTES = 255;
-export const MAX_DELAY_MS = 100 * 365 * 24 * 3_600_000;
 const DEFAULT_QUERY_TIMEOUT_MS = 10_000;
 
 const fraction = (min: number, max: number): v.GenericSchema<number> =>
@@ -93,8 +100,7 @@ const subscriberSchema = options({
   schema: v.optional(
     checked<StandardSchemaV1>(
       'a Standard Schema, such as one from zod or valibot',
-      (schema) =>
-        typeof (schema as StandardSchemaV1 | null)?.['~standard']?.validate === 'function',
+      isStandardSchema,
     ),
   ),
   onDeadLetter: v.optional(

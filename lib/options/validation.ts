@@ -1,3 +1,4 @@
+import type { StandardSchemaV1 } from '@standard-schema/spec';
 import * as v from 'valibot';
 import { InvalidOptionsError } from '../errors.js';
 import { type Duration, MAX_TIMER_MS, toMilliseconds } from './duration.js';
@@ -62,6 +63,10 @@ export function flag(): v.GenericSchema<boolean> {
 
 export function callback<T>(): v.GenericSchema<T> {
   return checked('a function', (value) => typeof value === 'function');
+}
+
+export function isStandardSchema(value: unknown): value is StandardSchemaV1 {
+  return typeof (value as StandardSchemaV1 | null)?.['~standard']?.validate === 'function';
 }
 
 /** Whether PostgreSQL stores the text unchanged: it refuses NUL, and alters lone surrogates. */

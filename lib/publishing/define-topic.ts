@@ -1,6 +1,6 @@
 import type { StandardSchemaV1 } from '@standard-schema/spec';
 import { InvalidOptionsError } from '../errors.js';
-import { describeStorableText, isStorableText } from '../options/validation.js';
+import { describeStorableText, isStandardSchema, isStorableText } from '../options/validation.js';
 import { type Delivered, MAX_TOPIC_BYTES, type Topic } from '../topic.js';
 
 /** Makes a topic whose types come from its schema: publishers give its input, handlers get its output. */
@@ -27,7 +27,7 @@ export function checkedTopic(owner: string, topic: string | Topic<unknown, unkno
     );
   }
   if (schema === undefined) return Object.freeze({ name });
-  if (typeof schema?.['~standard']?.validate !== 'function') {
+  if (!isStandardSchema(schema)) {
     throw new InvalidOptionsError(
       `${owner}: the schema of topic ${JSON.stringify(name)} must be a Standard Schema, such as one from zod or valibot`,
     );

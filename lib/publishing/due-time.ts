@@ -1,7 +1,6 @@
 import { types } from 'node:util';
 import { InvalidMessageError } from '../errors.js';
-import { type Duration, toMilliseconds } from '../options/duration.js';
-import { MAX_DELAY_MS } from '../options/subscriber-options.js';
+import { type Duration, MAX_DELAY_MS, toMilliseconds } from '../options/duration.js';
 
 const END_OF_TIME = Date.UTC(10_000, 0);
 const TIME_WITH_ZONE =

@@ -1,5 +1,6 @@
-import { fromEvent, lastValueFrom, map, type Observable, race } from 'rxjs';
+import { lastValueFrom, type Observable, race } from 'rxjs';
 import * as v from 'valibot';
+import { failOnAbort } from '../abort-signal.js';
 import { InvalidOptionsError, OutboxError } from '../errors.js';
 import type { OutboxMessage } from '../message.js';
 import { callback, checked, flag, options, parseOptions } from '../options/validation.js';
@@ -68,9 +69,8 @@ export class OutboxRelay {
     signal.throwIfAborted();
     const relayed = toRelayedMessage(payload, message);
     const sent$ = this.client.emit(this.pattern(relayed), this.format(relayed));
-    const aborted$ = fromEvent(signal, 'abort').pipe(map(() => signal.throwIfAborted()));
     try {
-      await lastValueFrom(race(sent$, aborted$), { defaultValue: undefined });
+      await lastValueFrom(race(sent$, failOnAbort(signal)), { defaultValue: undefined });
     } catch (error) {
       signal.throwIfAborted();
       throw new RelayError(`The broker did not confirm the message: ${describe(error)}`);

@@ -7,6 +7,7 @@ import {
 import { InvalidOptionsError } from '../errors.js';
 import type { RebuildReason } from '../events/change.events.js';
 import { untilSettled } from '../handling/until-settled.js';
+import { parseTableName } from '../store/changes/table-name.js';
 import type { MemoryTransactions } from './memory-transaction.js';
 
 /** A change as a test writes it. `key` defaults to the row's `id`, and `lsn` is made up. */
@@ -89,15 +90,16 @@ export class MemoryChanges {
 
 /** The name as changes carry it: with its schema, and unquoted. */
 function qualified(name: string): string {
-  const parts = Array.from(name.matchAll(/"((?:[^"]|"")*)"|[^\s."]+/g), ([bare, quoted]) =>
-    quoted === undefined ? bare.toLowerCase() : quoted.replaceAll('""', '"'),
-  );
+  const parts = parseTableName(name).map(({ folded }) => folded);
   return (parts.length > 1 ? parts : ['public', ...parts]).join('.');
 }
 
 /** A test may name a table as in SQL, or as changes carry it. */
 function isNamed(table: TableSettings, name: string): boolean {
-  return [qualified(name), name, `public.${name}`].includes(qualified(table.name));
+  const label = qualified(table.name);
+  if (name === label || `public.${name}` === label) return true;
+  // A label of three parts has a dot inside a name, and is no SQL.
+  return !/^[^"]*\.[^"]*\.[^"]*$/.test(name) && qualified(name) === label;
 }
 
 function keyOf(row: Row | undefined): Row {

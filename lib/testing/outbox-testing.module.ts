@@ -8,9 +8,8 @@ import {
 import type { Row } from '../changes/change.js';
 import type { RebuildReason } from '../events/change.events.js';
 import type { OutboxMessage } from '../message.js';
-import type { Duration } from '../options/duration.js';
+import { type Duration, MAX_DELAY_MS } from '../options/duration.js';
 import type { OutboxModuleOptions } from '../options/module-options.js';
-import { MAX_DELAY_MS } from '../options/subscriber-options.js';
 import { duration, options, parseOptions } from '../options/validation.js';
 import { type Delivered, type Topic, topicName } from '../topic.js';
 import type { TestChange } from './memory-changes.js';

@@ -1,6 +1,6 @@
 import { DiscoveryModule } from '@nestjs/core';
 import { Test } from '@nestjs/testing';
-import { OutboxSubscriber } from '../../lib/discovery/index.js';
+import { OutboxSubscriber } from '../../lib/discovery/outbox-subscriber.decorator.js';
 import { SubscriberExplorer } from '../../lib/discovery/subscriber-explorer.js';
 import {
   OUTBOX_SETTINGS,

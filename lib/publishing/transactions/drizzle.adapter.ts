@@ -1,7 +1,7 @@
+import type { TransactionAdapter } from '../../options/transaction-adapter.js';
 import { hasMethods } from './has-methods.js';
 import { queryPgClient } from './pg.adapter.js';
 import { postgresJsAdapter } from './postgres-js.adapter.js';
-import type { TransactionAdapter } from './transaction-adapter.js';
 
 interface Drizzle {
   readonly session: { readonly client?: { readonly release?: unknown } };

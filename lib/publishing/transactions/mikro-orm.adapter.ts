@@ -1,7 +1,7 @@
+import type { TransactionAdapter } from '../../options/transaction-adapter.js';
 import { hasMethods } from './has-methods.js';
 import { knexAdapter } from './knex.adapter.js';
 import { kyselyAdapter } from './kysely.adapter.js';
-import type { TransactionAdapter } from './transaction-adapter.js';
 
 interface EntityManager {
   getTransactionContext(): object | undefined;

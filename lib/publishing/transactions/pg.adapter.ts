@@ -1,9 +1,9 @@
 import type { ClientBase, Connection, Query } from 'pg';
 import { TransactionRequiredError } from '../../errors.js';
+import type { TransactionAdapter } from '../../options/transaction-adapter.js';
 import { guardedQuery } from './guarded-query.js';
 import { hasMethods } from './has-methods.js';
 import { PreparedStatements } from './prepared-statements.js';
-import type { TransactionAdapter } from './transaction-adapter.js';
 
 interface PgClient extends Pick<ClientBase, 'query'> {
   readonly connection: Connection;

@@ -1,7 +1,7 @@
+import type { TransactionAdapter } from '../../options/transaction-adapter.js';
 import { sql } from '../../postgres/sql.js';
 import { GUARD, transactionEnded } from './guard.js';
 import { hasMethods } from './has-methods.js';
-import type { TransactionAdapter } from './transaction-adapter.js';
 
 type Rows = Record<string, unknown>[];
 

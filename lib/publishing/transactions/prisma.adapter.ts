@@ -1,6 +1,6 @@
+import type { TransactionAdapter } from '../../options/transaction-adapter.js';
 import { transactionEnded } from './guard.js';
 import { hasMethods } from './has-methods.js';
-import type { TransactionAdapter } from './transaction-adapter.js';
 
 interface PrismaClient {
   $queryRawUnsafe(text: string, ...values: unknown[]): PromiseLike<Record<string, unknown>[]>;

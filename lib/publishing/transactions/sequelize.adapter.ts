@@ -1,6 +1,6 @@
+import type { TransactionAdapter } from '../../options/transaction-adapter.js';
 import { hasMethods } from './has-methods.js';
 import { queryPgClient } from './pg.adapter.js';
-import type { TransactionAdapter } from './transaction-adapter.js';
 
 interface Transaction {
   readonly connection?: object;

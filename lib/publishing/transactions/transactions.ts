@@ -1,5 +1,6 @@
 import { TransactionRequiredError } from '../../errors.js';
 import type { OutboxSettings } from '../../options/module-options.js';
+import type { TransactionAdapter } from '../../options/transaction-adapter.js';
 import { drizzleAdapter } from './drizzle.adapter.js';
 import { NO_ACTIVE_TRANSACTION } from './guard.js';
 import { knexAdapter } from './knex.adapter.js';
@@ -9,7 +10,6 @@ import { pgAdapter } from './pg.adapter.js';
 import { postgresJsAdapter } from './postgres-js.adapter.js';
 import { prismaAdapter } from './prisma.adapter.js';
 import { sequelizeAdapter } from './sequelize.adapter.js';
-import type { TransactionAdapter } from './transaction-adapter.js';
 import { typeOrmAdapter } from './typeorm.adapter.js';
 import { withoutRowData } from './without-row-data.js';
 

@@ -1,1 +1,0 @@
-export { OutboxSubscriber } from './outbox-subscriber.decorator.js';

@@ -1,1 +1,0 @@
-export { type InboxOptions, OutboxInbox } from './outbox-inbox.js';

@@ -1,1 +1,0 @@
-export type { TransactionAdapter, TransactionQuery } from './transaction-adapter.js';
