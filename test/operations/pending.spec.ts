@@ -1,6 +1,6 @@
 import { once } from 'node:events';
 import { until } from '../support/index.js';
-import { seedPending } from './stage/seed.js';
+import { seedLease, seedPending } from './stage/seed.js';
 import { openShop } from './stage/shop.js';
 
 it('tells each state apart, in the list, the view and the stats', async () => {
@@ -69,6 +69,15 @@ it('tells each state apart, in the list, the view and the stats', async () => {
     },
   ]);
   expect(stats.unrouted).toMatchObject({ topics: ['misspelt'], ready: 1, delayed: 0 });
+});
+
+it('finds a running follower that is still stored as parked', async () => {
+  const shop = await openShop();
+  await shop.outbox.drain();
+  await seedPending(shop.db, 2, { state: 'parked', key: `'k'` });
+  await seedLease(shop.db);
+  expect(await shop.admin.pending({ state: 'running' })).toHaveLength(2);
+  expect(await shop.stats()).toMatchObject({ ready: 0, running: 2 });
 });
 
 describe('retryNow', () => {

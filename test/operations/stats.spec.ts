@@ -1,5 +1,5 @@
 import { until } from '../support/index.js';
-import { ageRoutes, seedDead, seedPending } from './stage/seed.js';
+import { ageRoutes, seedDead, seedLease, seedPending } from './stage/seed.js';
 import { openShop, openShopWithSearch, subscriber } from './stage/shop.js';
 
 const HOUR_MS = 3_600_000;
@@ -19,9 +19,7 @@ it('counts as ready a timer that fell due, and a lease that expired, with nobody
   await shop.outbox.drain();
   await seedPending(shop.db, 3);
   await shop.publish('soon', { delay: 20 });
-  await shop.db
-    .query(`insert into outbox.leases select subscription_id, gen_random_uuid(), now() + interval '1 hour', false, 0,
-    array_agg(seq), array_agg(ctid) from outbox.deliveries where state = 'ready' group by 1`);
+  await seedLease(shop.db);
   await until(async () => (await shop.stats()).delayed === 0);
   expect(await shop.stats()).toMatchObject({ ready: 1, running: 3 });
   expect((await shop.stats()).oldestDueMs).toBeLessThan(HOUR_MS / 2);

@@ -14,3 +14,17 @@ export class UnknownNameError extends OutboxError {
 export class AdminRefusedError extends OutboxError {
   static override readonly brand: string = 'AdminRefusedError';
 }
+
+export function requireNamed<T extends { name: string }>(
+  kind: string,
+  name: string,
+  all: readonly T[],
+): T {
+  const found = all.find((item) => item.name === name);
+  if (found) return found;
+  throw new UnknownNameError(
+    kind,
+    name,
+    all.map((item) => item.name),
+  );
+}

@@ -13,7 +13,7 @@ import {
   unsubscribeStep,
 } from '../../store/admin/subscription-changes.js';
 import { ChangeAdmin } from '../../store/changes/admin.js';
-import { AdminRefusedError, UnknownNameError } from './errors.js';
+import { AdminRefusedError, requireNamed, UnknownNameError } from './errors.js';
 import {
   type DeadLetterFilter,
   type Everything,
@@ -155,16 +155,14 @@ export class OutboxAdmin {
 
   /** Asks for a change subscriber to be rebuilt. The instance that reads the stream then does it. */
   async rebuild(name: string): Promise<void> {
-    const known = (await this.#changes.members()).map((member) => member.name);
-    if (known.includes(name) && (await this.#changes.requestRebuild(name))) return;
-    throw new UnknownNameError('change subscriber', name, known);
+    requireNamed('change subscriber', name, await this.#changes.members());
+    await this.#changes.requestRebuild(name);
   }
 
   /** Frees the WAL of a change stream that no instance reads. Its subscribers rebuild if they return. */
   async dropSlot(name: string): Promise<void> {
-    const known = (await this.#changes.slots()).map((slot) => slot.name);
-    if (known.includes(name) && (await this.#changes.dropSlot(name))) return;
-    throw new UnknownNameError('change stream', name, known);
+    requireNamed('change stream', name, await this.#changes.slots());
+    await this.#changes.dropSlot(name);
   }
 
   async *#unsubscribeSteps(
@@ -184,14 +182,7 @@ export class OutboxAdmin {
   }
 
   async #find(name: string): Promise<SubscriptionRow> {
-    const all = await listSubscriptions(this.#queries);
-    const found = all.find((subscription) => subscription.name === name);
-    if (found) return found;
-    throw new UnknownNameError(
-      'subscription',
-      name,
-      all.map((subscription) => subscription.name),
-    );
+    return requireNamed('subscription', name, await listSubscriptions(this.#queries));
   }
 }
 

@@ -3,7 +3,7 @@ import ms from 'ms';
 const BYTE_UNITS = ['B', 'KiB', 'MiB', 'GiB', 'TiB'];
 const roughly = new Intl.NumberFormat('en', { maximumSignificantDigits: 3 });
 
-/** Below this a count is exact, even beside others that are estimated. */
+/** A pile below this is counted, even beside others that are estimated. */
 const LEAST_ESTIMATE = 1000;
 
 export function formatCount(count: number, estimated = false): string {

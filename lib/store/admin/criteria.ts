@@ -1,5 +1,5 @@
 import { join, Sql, sql } from '../../postgres/sql.js';
-import { pendingState } from './views.js';
+import { isRunning, pendingState } from './views.js';
 
 /** A checked filter. Every field that is present must match. */
 export interface Criteria {
@@ -44,6 +44,8 @@ export function matchesDead(criteria: Criteria): Sql {
 export function matchesPending(s: Sql, criteria: Criteria): Sql {
   return allOf([
     ...sharedConditions(criteria, 'created_at'),
+    // Implied by the state, but far cheaper than the look-ups that tell blocked from ready.
+    criteria.state === 'running' ? isRunning(s) : undefined,
     criteria.state === undefined ? undefined : sql`${pendingState(s)} = ${criteria.state}`,
   ]);
 }

@@ -119,7 +119,8 @@ export async function countDead(queries: AdminQueries, criteria: Criteria): Prom
 
 function storedStates({ state }: Criteria): string[] {
   if (state === 'delayed' || state === 'retrying') return ['timer'];
-  return state === 'running' ? ['ready'] : ['ready', 'parked', 'timer'];
+  // A claim does not touch its rows, so a follower that is running may still be stored as parked.
+  return state === 'running' ? ['ready', 'parked'] : ['ready', 'parked', 'timer'];
 }
 
 function direction({ order }: Page): Sql {

@@ -45,3 +45,10 @@ export async function seedDead(db: TestDatabase, count: number, pile: Pile = {})
 export async function ageRoutes(db: TestDatabase) {
   await db.query(`update outbox.routes set last_seen_at = now() - interval '1 hour'`);
 }
+
+/** As if a worker elsewhere had claimed all that is not on a timer. */
+export async function seedLease(db: TestDatabase) {
+  await db.query(`insert into outbox.leases (subscription_id, token, expires_at, alone, filenode, seqs, tids)
+    select subscription_id, gen_random_uuid(), now() + interval '1 hour', false, 0, array_agg(seq), array_agg(ctid)
+    from outbox.deliveries where state <> 'timer' group by 1`);
+}

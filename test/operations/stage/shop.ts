@@ -1,3 +1,4 @@
+import { Readable } from 'node:stream';
 import type { Provider } from '@nestjs/common';
 import {
   type ChangeHandler,
@@ -37,7 +38,7 @@ export function member(name: string, apply: () => unknown = () => {}): Provider 
   @ChangeSubscriber({ name, tables: ['public.products'] })
   class Member implements ChangeHandler {
     async rebuild(snapshot: AsyncIterable<unknown>) {
-      for await (const page of snapshot) void page;
+      await Readable.from(snapshot).toArray();
     }
     async apply() {
       await apply();
@@ -89,7 +90,7 @@ export async function openShop({
     behaviour,
     publish,
     /** Publishes a message that "mail" rejects, and waits for its dead letter. */
-    async bury(...[payload, options]: Parameters<typeof publish>) {
+    bury: async (...[payload, options]: Parameters<typeof publish>) => {
       behaviour.handle = reject;
       const id = await publish(payload, options);
       await until(() => app.admin.countDeadLetters({ ids: [id], subscription: 'mail' }));

@@ -1,4 +1,4 @@
-import { UnknownNameError } from '../../admin/errors.js';
+import { requireNamed } from '../../admin/errors.js';
 import { formatBytes } from '../../text/quantities.js';
 import type { Command } from '../command.js';
 
@@ -21,14 +21,7 @@ const dropSlot: Command = {
   summary: 'Drop the replication slot of a change stream that is gone',
   async run({ operands: [name = ''], target, terminal }) {
     const admin = await target.admin();
-    const { slots } = await admin.stats();
-    const slot = slots.find((candidate) => candidate.name === name);
-    if (!slot)
-      throw new UnknownNameError(
-        'change stream',
-        name,
-        slots.map((known) => known.name),
-      );
+    const slot = requireNamed('change stream', name, (await admin.stats()).slots);
     await terminal.confirm(
       `Drop the slot "${name}" and its ${formatBytes(slot.retainedBytes ?? 0)} of WAL? Its change subscribers rebuild if they return.`,
     );

@@ -8,15 +8,9 @@ import { printableJson } from '../../text/printable.js';
 import { counted, formatAge } from '../../text/quantities.js';
 import type { Command, Invocation, Report } from '../command.js';
 import { CliError, ExitCode } from '../exit.js';
-import { table } from '../table.js';
-import {
-  adminAndFilter,
-  FILTER_FLAGS,
-  nextPageHint,
-  paging,
-  requireSelection,
-} from './filter-flags.js';
-import { messageColumns, messageData } from './message-text.js';
+import type { Columns } from '../table.js';
+import { adminAndFilter, FILTER_FLAGS, paging, requireSelection } from './filter-flags.js';
+import { changeReport, listReport, messageData } from './message-reports.js';
 
 const list: Command = {
   name: 'dead list',
@@ -26,17 +20,11 @@ const list: Command = {
     const { flags } = invocation;
     const [admin, filter] = await adminAndDeadFilter(invocation);
     const letters = await admin.deadLetters({ ...filter, ...paging(flags), order: 'newest' });
-    const columns = messageColumns<DeadLetter>({
+    const columns: Columns<DeadLetter> = {
       reason: ({ reason, holdsKey }) => (holdsKey ? `${reason}, holds key` : reason),
       failed: ({ failedAt }) => formatAge(failedAt),
-    });
-    return {
-      data: letters.map(messageData),
-      text:
-        letters.length === 0
-          ? ['No dead letters']
-          : [...table(letters, columns), ...nextPageHint(flags, letters.length)],
     };
+    return listReport(letters, flags, columns, 'No dead letters');
   },
 };
 
@@ -107,13 +95,8 @@ async function adminAndDeadFilter(
   return [admin, { ...filter, reason: invocation.flags.reason as DeadLetterReason | undefined }];
 }
 
-function changed(verb: string, count: number, { ids }: DeadLetterFilter): Report {
-  return {
-    data: { count },
-    text: [count === 0 ? 'No dead letter matches' : `${verb} ${counted(count, 'dead letter')}`],
-    // A filter may well match nothing, but an id that does not is a mistake.
-    exitCode: count === 0 && ids ? ExitCode.failed : ExitCode.done,
-  };
+function changed(verb: string, count: number, filter: DeadLetterFilter): Report {
+  return changeReport(count, filter, `${verb} ${counted(count, 'dead letter')}`);
 }
 
 function describe(letter: DeadLetter): string[] {

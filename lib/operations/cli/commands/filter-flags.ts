@@ -1,4 +1,4 @@
-import { UnknownNameError } from '../../admin/errors.js';
+import { requireNamed } from '../../admin/errors.js';
 import type { MessageFilter, Paging } from '../../admin/filters.js';
 import type { OutboxAdmin } from '../../admin/outbox-admin.js';
 import type { SubscriptionStats } from '../../admin/stats.js';
@@ -48,14 +48,7 @@ export async function findSubscription(
   admin: OutboxAdmin,
   name: string,
 ): Promise<SubscriptionStats> {
-  const { subscriptions } = await admin.stats();
-  const found = subscriptions.find((subscription) => subscription.name === name);
-  if (found) return found;
-  throw new UnknownNameError(
-    'subscription',
-    name,
-    subscriptions.map((subscription) => subscription.name),
-  );
+  return requireNamed('subscription', name, (await admin.stats()).subscriptions);
 }
 
 export function requireSelection({ flags, operands }: Invocation): void {

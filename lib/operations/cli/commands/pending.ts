@@ -1,16 +1,9 @@
 import type { PendingMessage, PendingState } from '../../admin/messages.js';
 import { counted, formatDue } from '../../text/quantities.js';
 import type { Command } from '../command.js';
-import { ExitCode } from '../exit.js';
-import { table } from '../table.js';
-import {
-  adminAndFilter,
-  FILTER_FLAGS,
-  nextPageHint,
-  paging,
-  requireSelection,
-} from './filter-flags.js';
-import { messageColumns, messageData } from './message-text.js';
+import type { Columns } from '../table.js';
+import { adminAndFilter, FILTER_FLAGS, paging, requireSelection } from './filter-flags.js';
+import { changeReport, listReport } from './message-reports.js';
 
 const pending: Command = {
   name: 'pending',
@@ -25,17 +18,11 @@ const pending: Command = {
       ...paging(flags),
       state: flags.state as PendingState | undefined,
     });
-    const columns = messageColumns<PendingMessage>({
+    const columns: Columns<PendingMessage> = {
       state: ({ state }) => state,
       due: ({ dueAt }) => formatDue(dueAt),
-    });
-    return {
-      data: messages.map(messageData),
-      text:
-        messages.length === 0
-          ? ['No pending messages']
-          : [...table(messages, columns), ...nextPageHint(flags, messages.length)],
     };
+    return listReport(messages, flags, columns, 'No pending messages');
   },
 };
 
@@ -52,11 +39,7 @@ const retryNow: Command = {
     const count = await invocation.terminal.withProgress('Made due', (progress) =>
       admin.retryNow({ ...filter, state }, progress),
     );
-    return {
-      data: { count },
-      text: [count === 0 ? 'No waiting message matches' : `Made ${counted(count, 'message')} due`],
-      exitCode: count === 0 && filter.ids ? ExitCode.failed : ExitCode.done,
-    };
+    return changeReport(count, filter, `Made ${counted(count, 'message')} due`);
   },
 };
 
