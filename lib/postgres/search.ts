@@ -3,6 +3,7 @@ import {
   defer,
   distinctUntilChanged,
   exhaustMap,
+  filter,
   from,
   merge,
   mergeMap,
@@ -20,6 +21,7 @@ import { isWritable, probe, type Report, type Server } from './probe.js';
 /** Finds a promotion that left the old primary reachable and writable. */
 const ROUTINE_MS = 10_000;
 const GENTLE_MS = 1000;
+const REST_STEP_MS = 50;
 /** How long the first writable host waits for the others, one of which may have deposed it. */
 const RIVALS_MS = 250;
 
@@ -38,12 +40,12 @@ export class Search {
           urgent ? urgentRounds() : backgroundTimer(ROUTINE_MS).pipe(repeat()),
         ),
       ),
-      this.hints$.pipe(throttle(() => backgroundTimer(GENTLE_MS))),
+      this.hints$.pipe(throttle(() => backgroundTimer(GENTLE_MS), { trailing: true })),
     );
     const reports$ = from(hosts).pipe(
       mergeMap((host) =>
         rounds$.pipe(
-          throttle(() => backgroundTimer(gentle(host) ? GENTLE_MS : 0)),
+          throttle(() => rest(() => gentle(host)), { trailing: true }),
           exhaustMap(() => probe(host)),
         ),
       ),
@@ -59,6 +61,14 @@ export class Search {
   once(): void {
     this.hints$.next();
   }
+}
+
+/** The pause between two probes of a host. A primary that is lost meanwhile is spared no longer. */
+function rest(gentle: () => boolean): Observable<void> {
+  return backgroundTimer(REST_STEP_MS).pipe(
+    repeat(),
+    filter((_, step) => !gentle() || (step + 1) * REST_STEP_MS >= GENTLE_MS),
+  );
 }
 
 /** Every 100 ms at first. In a long outage the pause grows to 1% of its length, up to a second. */

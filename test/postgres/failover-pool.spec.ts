@@ -1,3 +1,4 @@
+import { once } from 'node:events';
 import pg from 'pg';
 import { createFailoverPool, NoPrimaryError } from '../../lib/postgres/index.js';
 import {
@@ -65,6 +66,16 @@ it("passes on an error of the app's connect hook without trying again", async ()
     },
   });
   await expect(pool.connect()).rejects.toThrow(/^call 1$/);
+});
+
+it('lets go of a client without waiting for a silent server to hang up', async () => {
+  const relay = await startRelay(serverUrl());
+  const pool = createPool(relay.url);
+  const client = await pool.connect();
+  const removed = once(pool, 'remove');
+  relay.blackhole();
+  client.release(true);
+  expect((await removed)[0]).toBe(client);
 });
 
 it.each(['end', 'idle'])('lets the process exit by itself (%s)', async (ENDING) => {
