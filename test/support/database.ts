@@ -29,10 +29,16 @@ export async function createCluster(settings: Settings = {}): Promise<Cluster> {
   return cluster;
 }
 
-/** A fresh, empty database. It is dropped after the test, with its replication slots. */
-export async function createDatabase(server: string = serverUrl()): Promise<TestDatabase> {
+/**
+ * A fresh, empty database. It is dropped after the test, with its replication slots.
+ * `clauses` follow its name in CREATE DATABASE.
+ */
+export async function createDatabase(
+  server: string = serverUrl(),
+  clauses = '',
+): Promise<TestDatabase> {
   const name = `outbox_test_${randomBytes(6).toString('hex')}`;
-  await queryOnce(server, `create database ${name}`);
+  await queryOnce(server, `create database ${name} ${clauses}`);
   const url = Object.assign(new URL(server), { pathname: `/${name}` }).href;
   const pool = new pg.Pool({ connectionString: url, max: 20, application_name: 'test' });
   const clients = new Set<pg.PoolClient>();

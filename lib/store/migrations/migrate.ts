@@ -13,6 +13,8 @@ const MIGRATIONS: readonly ((schemaName: string) => Sql)[] = [firstMigration];
 export const SCHEMA_VERSION: number = MIGRATIONS.length;
 
 const MIGRATION_TIMEOUT_MS = 120_000;
+/** In any other, one character in a handler's error would fail every write of its subscriber's outcomes. */
+const FULL_ENCODINGS = ['UTF8', 'SQL_ASCII'];
 
 export interface SchemaState {
   /** 0 if nothing is installed. It may be above `SCHEMA_VERSION` during a rolling deploy. */
@@ -56,8 +58,15 @@ end $migration$;
 
 export async function inspectSchema(database: Database, schemaName: string): Promise<SchemaState> {
   const [found] = await firstValueFrom(
-    database.query<{ objects: Inventory }>(sql`select ${inventory(schemaName)} as objects`),
+    database.query<{ objects: Inventory; encoding: string }>(
+      sql`select ${inventory(schemaName)} as objects, current_setting('server_encoding') as encoding`,
+    ),
   );
+  if (found && !FULL_ENCODINGS.includes(found.encoding)) {
+    throw new SchemaError(
+      `The database's encoding is ${found.encoding}, which cannot hold every payload and error. Use a database created with: encoding 'UTF8'`,
+    );
+  }
   if (!found?.objects['table migrations']) return { version: 0, drift: [] };
   if (!found.objects['column migrations.inventory']) {
     throw new SchemaError(
