@@ -41,6 +41,20 @@ const silent: [name: string, statements: string[], setup?: string][] = [
     'the table is removed from the publication and put back',
     [`alter publication $pub drop table a; ${DELETE}; alter publication $pub add table a`],
   ],
+  [
+    'the replica identity is another index for a moment',
+    [
+      `alter table a replica identity using index other; update a set id = 5 where id = 1; alter table a replica identity default`,
+    ],
+    "alter table a alter value set not null, alter value set default 'x'; create unique index other on a (value)",
+  ],
+  [
+    'the identity of a partition is another index for a moment',
+    [
+      `alter table low replica identity using index other; ${DELETE}; alter table low replica identity default`,
+    ],
+    `${PARTITIONED}; alter table a alter value set not null, alter value set default 'x'; create unique index other on low (value)`,
+  ],
   ['the publication is dropped', ['drop publication $pub', DELETE]],
   [
     'the publication is dropped and recreated',

@@ -73,7 +73,8 @@ test('all rows of a writer that is in flight when its table is first followed ar
 
   const copy = new Copy();
   await app.stream.join({ name: 'copy', tables: ['b'] }, copy);
-  await until(async () => (await published(stage)).includes('b'));
+  const waiting = `select from pg_stat_activity where datname = $1 and wait_event_type = 'Lock'`;
+  await until(async () => (await stage.query(waiting, [stage.name])).length);
   await writer.query(`insert into b values (4, 'after'); commit`);
   await stage.expectEqual(copy, 'b');
   await stage.query(`insert into b values (5, 'later')`);

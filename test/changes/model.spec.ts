@@ -1,7 +1,7 @@
 import fc from 'fast-check';
 import { until } from '../support/index.js';
 import { Copy, Gate } from './support/copy.js';
-import { Stage, type StreamApp } from './support/stage.js';
+import { type Members, Stage, type StreamApp } from './support/stage.js';
 
 const FOLLOWED = { x: ['a'], y: ['b'], z: ['a', 'b'] } as const;
 type Name = keyof typeof FOLLOWED;
@@ -72,7 +72,10 @@ class World {
 
   private async start(): Promise<void> {
     const members = Object.fromEntries(
-      [...this.present].map((name) => [name, [this.copies[name], FOLLOWED[name]]]),
+      [...this.present].map((name) => [
+        name,
+        [this.copies[name], FOLLOWED[name]] as Members[string],
+      ]),
     );
     this.app ??= await this.stage.start(members, {
       pollInterval: 25,

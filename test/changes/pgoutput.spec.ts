@@ -77,7 +77,7 @@ test('a damaged frame decodes or is refused, and nothing else happens', async ()
     return copy;
   });
   const noise = fc
-    .tuple(fc.constantFrom(...'BCRIUDTOYM'), fc.uint8Array({ maxLength: 40 }))
+    .tuple(fc.constantFrom(...'BCRIUDTOYM'.split('')), fc.uint8Array({ maxLength: 40 }))
     .map(([tag, rest]) => framed(Buffer.concat([Buffer.from(tag), rest])));
   const outcomes = new Set<string>();
   fc.assert(
@@ -113,7 +113,7 @@ test('a position survives its text form', () => {
 describe('parts', () => {
   const relation: WalMessage = {
     kind: 'relation',
-    relation: { oid: 1, columns: [{ name: 'id', type: 23 }] },
+    relation: { oid: 1, columns: [{ name: 'id', type: 23, identifies: true }] },
   };
   const insert: WalMessage = { kind: 'insert', oid: 1, old: undefined, row: ['1'] };
   const begin: WalMessage = { kind: 'begin', commitLsn: 20n };

@@ -1,3 +1,4 @@
+import type { PoolClient } from 'pg';
 import type { Change, ChangeContext } from '../../lib/index.js';
 import { LeaseLostError, TransactionRequiredError } from '../../lib/index.js';
 import { startRelay, until } from '../support/index.js';
@@ -7,7 +8,11 @@ import { Stage } from './support/stage.js';
 /** Logs each change in the database, in one transaction with its position. */
 function journal(
   stage: Stage,
-  hooks: { beforeComplete?(): unknown; afterComplete?(): unknown; afterCommit?(): unknown } = {},
+  hooks: {
+    beforeComplete?(): unknown;
+    afterComplete?(tx: PoolClient): unknown;
+    afterCommit?(): unknown;
+  } = {},
 ) {
   const errors: unknown[] = [];
   const apply = async (changes: Change[], context: ChangeContext) => {
@@ -19,7 +24,7 @@ function journal(
       ]);
       await hooks.beforeComplete?.();
       await context.complete(tx);
-      await hooks.afterComplete?.();
+      await hooks.afterComplete?.(tx);
       await tx.query('commit');
     } catch (error) {
       errors.push(error);
@@ -259,6 +264,18 @@ describe('context.complete(tx)', () => {
     await stage.query('insert into a values (3)');
     await expectJournal(stage, [3]);
     expect(handler.errors).toEqual([]);
+  });
+
+  test('a call that returns after its transaction failed is made again', async () => {
+    const stage = await Stage.create();
+    let calls = 0;
+    const afterComplete = (tx: PoolClient) =>
+      ++calls === 1 && tx.query('select 1 / 0').catch(() => {});
+    await stage.streaming(
+      await stage.start({ journal: [journal(stage, { afterComplete }), ['a']] }),
+    );
+    await stage.query('insert into a values (3)');
+    await expectJournal(stage, [3]);
   });
 
   test('it needs a transaction', async () => {

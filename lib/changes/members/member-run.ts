@@ -1,21 +1,18 @@
 import { randomUUID } from 'node:crypto';
-import { LeaseLostError } from '../../errors.js';
-import type { BatchReference, RebuildReason } from '../../events/change.events.js';
+import type { BatchReference } from '../../events/change.events.js';
 import type { StoredState } from '../../store/changes/members.js';
 import { unlessAborted } from '../abortable.js';
-import { type Change, type ChangeContext, RebuildRequired } from '../change.js';
+import { type Change, RebuildRequired } from '../change.js';
 import { TableChangedError } from '../errors.js';
-import { isAfter, type Position } from '../position.js';
 import type { Term } from '../reader/term.js';
-import { fingerprintOf } from '../tables/fingerprint.js';
 import { tableLabel } from '../tables/names.js';
 import { admit, type Rebuild, type Resume } from './admission.js';
-import { Completion } from './completion.js';
 import type { HandlerCalls } from './handler-calls.js';
 import { type Batch, Mailbox } from './mailbox.js';
+import { MemberCalls } from './member-calls.js';
 import type { Member } from './member.js';
+import { rebuildCopy } from './rebuild.js';
 import { Setbacks } from './setbacks.js';
-import { Snapshot } from './snapshot.js';
 
 /** One member's life in one term: it is admitted, rebuilds if it must, and then follows the feed. */
 export class MemberRun {
@@ -25,20 +22,18 @@ export class MemberRun {
   build: string | undefined;
   /** Outlives the run, so that what was applied can still be stored. */
   mailbox: Mailbox | undefined;
-  private readonly completion: Completion;
+  private readonly calls: MemberCalls;
   private readonly setbacks: Setbacks;
   private stopping = false;
-  /** Aborting this ends the run's waits; aborting `call` also disowns what the handler is doing. */
+  /** Aborting this ends the run's waits, and leaves a call in progress alone. */
   private turn = new AbortController();
-  private call: AbortController | undefined;
-  private completing = false;
 
   constructor(
     readonly member: Member,
     private readonly term: Term,
-    private readonly calls: HandlerCalls,
+    private readonly handlers: HandlerCalls,
   ) {
-    this.completion = new Completion(term, member.name);
+    this.calls = new MemberCalls(term, member.name, handlers);
     this.setbacks = new Setbacks(term.context, member.name);
     this.ended = this.live();
   }
@@ -58,7 +53,7 @@ export class MemberRun {
 
   abort(): void {
     this.retire();
-    this.call?.abort();
+    this.calls.abort();
   }
 
   /** Starts over if the stored row no longer belongs to the build that the member is on. */
@@ -68,7 +63,7 @@ export class MemberRun {
     if (this.mailbox) this.term.feed.remove(this.mailbox);
     this.build = this.mailbox = undefined;
     this.turn.abort();
-    this.call?.abort();
+    this.calls.abort();
   }
 
   private async live(): Promise<void> {
@@ -76,7 +71,7 @@ export class MemberRun {
       const { signal } = (this.turn = new AbortController());
       this.build = this.mailbox = undefined;
       try {
-        await unlessAborted(this.calls.settled(this.member.name), signal);
+        await unlessAborted(this.handlers.settled(this.member.name), signal);
         const admission = await unlessAborted(admit(this.term, this.member), signal);
         if (admission.kind === 'resume') await this.follow(admission, signal);
         else await this.rebuild(admission, signal);
@@ -87,52 +82,13 @@ export class MemberRun {
   }
 
   private async rebuild({ reason, repeats }: Rebuild, signal: AbortSignal): Promise<void> {
-    const { term, member } = this;
-    const { context, ledger } = term;
-    const { name, tables } = member;
+    const { term, member, calls } = this;
     const build = randomUUID();
     await this.setbacks.beforeRebuild(repeats, signal);
-    await ledger.write([context.members.floor(name, build, reason, tables.map(tableLabel))]);
+    const tables = member.tables.map(tableLabel);
+    await term.ledger.write([term.context.members.floor(member.name, build, reason, tables)]);
     this.build = build;
-
-    const snapshot = new Snapshot(context);
-    const close = (): void => snapshot.close();
-    const startedAt = performance.now();
-    await term.rebuilds
-      .take(async () => {
-        signal.throwIfAborted();
-        context.emit({ type: 'rebuild-started', member: name, reason, repeats });
-        await unlessAborted(
-          term.exports.take(() => snapshot.take(tables)),
-          signal,
-        );
-        await term.untilReplicated(snapshot.lsn, signal);
-        await this.invoke(build, { lsn: snapshot.lsn, ordinal: 0 }, reason, signal, (handed) => {
-          handed.signal.addEventListener('abort', close);
-          return member.handler.rebuild(
-            { [Symbol.asyncIterator]: () => snapshot[Symbol.asyncIterator]() },
-            handed,
-          );
-        });
-      })
-      .finally(close);
-    if (snapshot.failure) throw snapshot.failure.error;
-
-    const fingerprint = fingerprintOf(snapshot.views, member.version);
-    const checkpoint = term.checkpointAt({ lsn: snapshot.lsn, ordinal: 0 }, fingerprint);
-    await ledger.write([
-      context.members.checkpoint(name, build, checkpoint),
-      context.members.countRebuild(name, build),
-    ]);
-    if (this.build !== build) return;
-    const durationMs = performance.now() - startedAt;
-    context.emit({
-      type: 'rebuild-finished',
-      member: name,
-      reason,
-      rows: snapshot.rows,
-      durationMs,
-    });
+    await rebuildCopy({ term, member, calls, build, reason, repeats }, signal);
   }
 
   private async follow({ build, position, views }: Resume, signal: AbortSignal): Promise<void> {
@@ -177,14 +133,12 @@ export class MemberRun {
       const startedAt = performance.now();
       const changes = mailbox.changesOf(batch);
       try {
-        await this.invoke(build, batch.end, undefined, signal, (handed) =>
+        await this.calls.make({ build, end: batch.end }, signal, (handed) =>
           handler.apply(changes, handed),
         );
       } catch (error) {
         if (signal.aborted || demandsRebuild(error)) throw error;
-        // The handler's transaction may have committed before it failed.
-        const stored = this.completing ? await this.completion.claim() : undefined;
-        if (stored?.build !== build || isAfter(batch.end, stored.position)) {
+        if (!(await this.calls.hasCompleted(build, batch.end))) {
           await this.setbacks.failed('apply', error, signal, referenceTo(mailbox.changesOf(batch)));
           continue;
         }
@@ -197,33 +151,6 @@ export class MemberRun {
         count: batch.changes.length,
         durationMs,
       });
-    }
-  }
-
-  private async invoke(
-    build: string,
-    end: Position,
-    reason: RebuildReason | undefined,
-    turn: AbortSignal,
-    method: (context: ChangeContext) => unknown,
-  ): Promise<void> {
-    await this.term.whileLeading(turn);
-    turn.throwIfAborted();
-    const call = (this.call = new AbortController());
-    const { signal } = call;
-    const complete = async (tx?: unknown): Promise<void> => {
-      if (signal.aborted || this.call !== call)
-        throw new LeaseLostError(
-          'This call has ended or was given up, so it cannot store a position',
-        );
-      this.completing = true;
-      await this.completion.store(tx, build, end);
-    };
-    this.completing = false;
-    try {
-      await this.calls.run(this.member.name, signal, () => method({ signal, reason, complete }));
-    } finally {
-      this.call = undefined;
     }
   }
 }

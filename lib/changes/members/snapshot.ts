@@ -18,7 +18,7 @@ import { TableChangedError } from '../errors.js';
 import { parseLsn } from '../position.js';
 import type { StreamContext } from '../stream-context.js';
 import { fingerprintOf } from '../tables/fingerprint.js';
-import { publish } from '../tables/publication.js';
+import { isUnpublished, publish } from '../tables/publication.js';
 import { readViews, type TableView, type WantedTable } from '../tables/table-view.js';
 import { PART_BYTES } from '../wal/parts.js';
 
@@ -72,8 +72,11 @@ export class Snapshot implements AsyncIterable<SnapshotPage> {
     }
     // A table that was rewritten before we locked it looks empty to the snapshot.
     const now = await readViews(context, tables);
-    const published = now.every(({ table }) => table.entry && !table.entry.narrowed);
-    if (!published || !isDeepStrictEqual(fingerprintOf(this.views, ''), fingerprintOf(now, ''))) {
+
+    if (
+      now.some(isUnpublished) ||
+      !isDeepStrictEqual(fingerprintOf(this.views, ''), fingerprintOf(now, ''))
+    ) {
       throw new TableChangedError('A table was altered while its snapshot was being taken');
     }
   }

@@ -26,7 +26,7 @@ const GATHER_MS = 10;
 export class Feed {
   /** The furthest that the server has sent. */
   reached: bigint;
-  private readonly mailboxes = new Map<Mailbox, { onDetach(): void }>();
+  private readonly mailboxes = new Map<Mailbox, { onDetach: () => void }>();
   private readonly rewinds = new Subject<void>();
   private replication: Replication | undefined;
   /** Where the current read began. Undefined until it is asked for. */

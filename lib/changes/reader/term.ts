@@ -1,4 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
+import { QueryTimeoutError } from '../../postgres/errors.js';
 import { identifySystem, timelineHistory } from '../../store/changes/slots.js';
 import type { StoredCheckpoint } from '../../store/changes/members.js';
 import type { HeartbeatRow } from '../../store/changes/streams.js';
@@ -102,7 +103,15 @@ export class Term {
 
   /** With `losslessFailover`, a copy must hold nothing that a promotion could take back. */
   async untilReplicated(lsn: bigint, signal: AbortSignal): Promise<void> {
-    while (this.lossless && this.feed.reached < lsn) await sleep(20, undefined, { signal });
+    const giveUpAt = performance.now() + this.context.options.slotTimeout;
+    while (this.lossless && this.feed.reached < lsn) {
+      if (performance.now() > giveUpAt) {
+        throw new QueryTimeoutError(
+          'The standbys in synchronized_standby_slots did not catch up with a snapshot in time',
+        );
+      }
+      await sleep(20, undefined, { signal });
+    }
   }
 
   /** In one transaction, turns each checkpoint that this history cannot serve into a floor at its start. */

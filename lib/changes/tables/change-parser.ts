@@ -25,6 +25,8 @@ export class ChangeParser {
   /** The columns that have been seen to hold objects. */
   private readonly nested: string[] = [];
   private relation: Relation | undefined;
+  /** Whether the relation's old tuples hold all that the member needs. */
+  private identified = false;
   private fields: Field[] = [];
   private keyFields: Field[] = [];
 
@@ -52,6 +54,7 @@ export class ChangeParser {
     if (relation !== this.relation) this.bind(relation);
     const change: Draft = { op, table: this.view.label, key: {}, lsn: commit.text };
     if (op === 'truncate') return change as Change;
+    if (op !== 'insert') this.checkIdentity(old);
 
     if (row) {
       const values = { ...this.blankRow };
@@ -77,11 +80,18 @@ export class ChangeParser {
     } else if (old) {
       change.key = read(this.blankKey, this.keyFields, old);
     }
-    if (this.view.oldRow && op !== 'insert') {
-      if (!old) throw new TableChangedError(`${this.view.label} no longer logs its old rows`);
-      change.oldRow = read(this.blankRow, this.fields, old);
-    }
+    if (this.view.oldRow && old) change.oldRow = read(this.blankRow, this.fields, old);
     return change as Change;
+  }
+
+  /** The replica identity may have been another for a while, and be back before anyone looks. */
+  private checkIdentity(old: Tuple | undefined): void {
+    const { table, oldRow, label } = this.view;
+    const lacksOld = old
+      ? table.relations[0].key !== null && this.keyFields.some(({ index }) => old[index] === null)
+      : oldRow;
+    if (!this.identified || lacksOld)
+      throw new TableChangedError(`The replica identity of ${label} has changed`);
   }
 
   private bind(relation: Relation): void {
@@ -92,6 +102,12 @@ export class ChangeParser {
       return { name, index, parse: this.parserFor(name, baseType) };
     });
     this.keyFields = this.fields.filter(({ name }) => this.view.key.includes(name));
+    // A partitioned table's flags say nothing of what its partitions log.
+    this.identified =
+      this.view.table.relations[0].kind === 'p' ||
+      (this.view.oldRow ? this.fields : this.keyFields).every(
+        ({ index }) => relation.columns[index]?.identifies,
+      );
     this.relation = relation;
   }
 

@@ -3,6 +3,7 @@ import {
   completePublication,
   createPublication,
   describePublication,
+  excludeWriters,
   type PublicationRow,
   publishTable,
   unpublishTable,
@@ -23,7 +24,7 @@ export async function publicationRepairs(
 ): Promise<Sql[]> {
   const { name, settings } = context;
   const publication = await readPublication(context);
-  const unpublished = views.filter(({ table }) => !table.entry || table.entry.narrowed);
+  const unpublished = views.filter(isUnpublished);
   const repairs = publication
     ? [
         ...(publication.complete ? [] : [completePublication(name)]),
@@ -34,15 +35,14 @@ export async function publicationRepairs(
       ]
     : [createPublication(name, views.map(quoted))];
 
+  const mend = repairs.map(({ text }) => `${text};`).join(' ');
   if (!settings.migrate && repairs.length > 0) {
-    const mend = repairs.map(({ text }) => `${text};`).join(' ');
     throw new ChangeSetupError(
       `The publication "${name}" is missing or incomplete, and "migrate" is false. Run: ${mend}`,
     );
   }
   const foreign = unpublished.find(({ table }) => !table.owned);
   if (foreign) {
-    const mend = repairs.map(({ text }) => `${text};`).join(' ');
     throw refusal(foreign.table, `only its owner may publish it. Run as that role: ${mend}`);
   }
   return repairs;
@@ -50,7 +50,25 @@ export async function publicationRepairs(
 
 export async function publish(context: StreamContext, views: readonly TableView[]): Promise<void> {
   const repairs = await publicationRepairs(context, views);
-  if (repairs.length > 0) await context.run(...repairs);
+  const risky = views.filter(
+    (view) => isUnpublished(view) && mishandlesWriters(view.table.serverVersion),
+  );
+  if (repairs.length > 0)
+    await context.run(...risky.flatMap((view) => excludeWriters(quoted(view))), ...repairs);
+}
+
+/**
+ * Before 14.18, 15.13, 16.9 and 17.5, a writer in flight while its table is published can leave the
+ * stream believing that it is not, and later changes are lost.
+ */
+function mishandlesWriters(version: number): boolean {
+  return [140018, 150013, 160009, 170005].some(
+    (fixed) => version < fixed && version >= fixed - (fixed % 10000),
+  );
+}
+
+export function isUnpublished({ table }: TableView): boolean {
+  return !table.entry || table.entry.narrowed;
 }
 
 /** Removing a table that a member turns out to need changes its fingerprint, so a race is safe. */

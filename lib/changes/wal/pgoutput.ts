@@ -5,7 +5,12 @@ export type Tuple = (string | null | undefined)[];
 
 export interface Relation {
   readonly oid: number;
-  readonly columns: readonly { readonly name: string; readonly type: number }[];
+  /** `identifies`: whether the replica identity covered the column when the change was made. */
+  readonly columns: readonly {
+    readonly name: string;
+    readonly type: number;
+    readonly identifies: boolean;
+  }[];
 }
 
 export type WalMessage =
@@ -111,8 +116,8 @@ function relation(reader: FrameReader): Relation {
   const oid = namedObject(reader);
   reader.skip(1); // replica identity
   const columns = list(reader.uint16(), () => {
-    reader.skip(1); // flags
-    const column = { name: reader.terminatedText(), type: reader.uint32() };
+    const identifies = (reader.byte() & 1) === 1;
+    const column = { identifies, name: reader.terminatedText(), type: reader.uint32() };
     reader.skip(4); // type modifier
     return column;
   });

@@ -6,6 +6,7 @@ import { ConnectionClosedError, QueryTimeoutError } from '../../postgres/errors.
 import { startReplication, streamSession } from '../../store/changes/slots.js';
 import { formatLsn } from '../position.js';
 import type { StreamContext } from '../stream-context.js';
+import { ReadThrottle } from './read-throttle.js';
 import { type Part, PartAssembler } from './parts.js';
 import { decodeFrame, encodeStatus } from './pgoutput.js';
 
@@ -20,7 +21,10 @@ export class Replication {
   private readonly arrivals = new BehaviorSubject<void>(undefined);
   private readonly assembler: PartAssembler;
   private readonly wire: CopyConnection;
-  private announcing = false;
+  private readonly throttle: ReadThrottle;
+  private paused = false;
+  /** Frames in the read from the socket that is being parsed. */
+  private frames = 0;
   private heardAt = performance.now();
   private flushed = 0n;
   private received = 0n;
@@ -53,6 +57,7 @@ export class Replication {
     private readonly silenceMs: number,
   ) {
     this.wire = connection.client.connection as CopyConnection;
+    this.throttle = new ReadThrottle(this.wire.stream, () => this.paused);
     this.assembler = new PartAssembler(from);
     this.parts$ = this.arrivals.pipe(
       map(() => this.assembler.take()),
@@ -60,15 +65,11 @@ export class Replication {
     );
   }
 
-  get paused(): boolean {
-    return this.wire.stream.isPaused();
-  }
-
   setPaused(paused: boolean): void {
     if (paused === this.paused) return;
+    this.paused = paused;
     this.heardAt = performance.now();
-    if (paused) this.wire.stream.pause();
-    else this.wire.stream.resume();
+    this.throttle.update();
   }
 
   /**
@@ -90,7 +91,8 @@ export class Replication {
     this.send(0n, !this.paused);
   }
 
-  private open(slot: string, from: bigint): Observable<Replication> {
+  /** Asks for the slot. */
+  open(slot: string, from: bigint): Observable<Replication> {
     return new Observable((subscriber) => {
       const end = (): void =>
         subscriber.error(new ConnectionClosedError('The server ended the replication stream'));
@@ -121,14 +123,14 @@ export class Replication {
       this.received = message.walEnd;
       if (message.wantsReply) this.send(0n, false);
     }
-    if (this.announcing) return;
-    // Once for all the frames of one read from the socket.
-    this.announcing = true;
-    queueMicrotask(() => {
-      this.announcing = false;
-      this.heardAt = performance.now();
-      this.arrivals.next();
-    });
+    if (this.frames++ === 0) queueMicrotask(() => this.announce());
+  }
+
+  private announce(): void {
+    this.heardAt = performance.now();
+    this.throttle.afterRead(this.frames, this.heardAt);
+    this.frames = 0;
+    this.arrivals.next();
   }
 
   private send(flushed: bigint, wantsReply: boolean): void {

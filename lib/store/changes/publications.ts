@@ -29,6 +29,11 @@ export function completePublication(name: string): Sql {
   return sql`alter publication ${identifier(name)} set ${PARAMETERS}`;
 }
 
+/** New writers queue behind the wait, so it is short. */
+export function excludeWriters(table: Sql): Sql[] {
+  return [sql`set local lock_timeout = 1000`, sql`lock table ${table} in share mode`];
+}
+
 export function publishTable(name: string, table: Sql): Sql {
   return sql`alter publication ${identifier(name)} add table ${table}`;
 }

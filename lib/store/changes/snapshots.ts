@@ -7,6 +7,7 @@ import type { TableName } from './catalog.js';
  */
 export function importSnapshot(snapshot: string, statementMs: number): Sql {
   return sql`
+    begin;
     select set_config(name, '0', false) from pg_settings where name = 'transaction_timeout';
     commit;
     begin isolation level repeatable read read only;

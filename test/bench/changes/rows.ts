@@ -36,7 +36,10 @@ function backlogRow(name: string, perTransaction: number): Row {
         title: `Change stream: 200,000 changes, ${perTransaction} to a transaction`,
         figure: 'rate',
         unit: '/s',
-        targets: [{ against: BEST_PEER, atLeast: 1.5 }],
+        targets: [
+          { against: PEER, atLeast: 1.5 },
+          { against: BEST_PEER, atLeast: 1.5 },
+        ],
       },
     ],
   };
