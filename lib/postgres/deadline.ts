@@ -63,10 +63,12 @@ export function backgroundTimer(ms: number): Observable<void> {
   });
 }
 
-/**
- * The statement that makes the server give up too, so abandoned work does not pile up there. Its
- * limit is a little longer than ours, so that callers always see the same kind of error.
- */
+/** A little longer than our own limit, so that callers always see the same kind of error. */
+export function serverTimeoutMs(ms: number): number {
+  return Math.min(Math.ceil(ms) + 100, MAX_TIMER_MS);
+}
+
+/** The statement that makes the server give up too, so abandoned work does not pile up there. */
 export function serverDeadline(ms: number): string {
-  return `set local statement_timeout = ${Math.min(Math.ceil(ms) + 100, MAX_TIMER_MS)}`;
+  return `set local statement_timeout = ${serverTimeoutMs(ms)}`;
 }

@@ -1,5 +1,6 @@
 import type { Pool, PoolClient, QueryResult } from 'pg';
 import { TransactionRequiredError } from '../errors.js';
+import { boundedQuery } from './bounded-query.js';
 import { serverDeadline } from './deadline.js';
 import { CommitUnknownError, QueryTimeoutError, TransactionAbortedError } from './errors.js';
 import { isOutage, sqlState } from './sql-state.js';
@@ -34,7 +35,8 @@ export async function runStandalone<Row>(
   timeoutMs: number,
 ): Promise<Row[]> {
   const timed = new TimedClient(await pool.connect(), timeoutMs);
-  return (await sendCommitting(timed, text, values)).rows as Row[];
+  const result = await sendCommitting(timed, () => boundedQuery(timed, text, values, timeoutMs));
+  return result.rows as Row[];
 }
 
 /** A pooled connection may have died unnoticed. No work has run yet, so another can be tried. */
@@ -59,7 +61,7 @@ async function commit(timed: TimedClient): Promise<void> {
     );
   }
   // The server answers the COMMIT of a failed transaction with ROLLBACK, not with an error.
-  if ((await sendCommitting(timed, 'commit')).command !== 'COMMIT') {
+  if ((await sendCommitting(timed, () => timed.query('commit'))).command !== 'COMMIT') {
     throw new TransactionAbortedError(
       'The transaction was rolled back, because one of its statements failed and the error was caught',
     );
@@ -69,12 +71,11 @@ async function commit(timed: TimedClient): Promise<void> {
 /** Sends a statement that commits, and gives the client back. */
 async function sendCommitting(
   timed: TimedClient,
-  text: string,
-  values?: unknown[],
+  send: () => Promise<QueryResult>,
 ): Promise<QueryResult> {
   const brokenBefore = timed.client.failure;
   try {
-    const result = await timed.query(text, values);
+    const result = await send();
     timed.release(true);
     return result;
   } catch (error) {

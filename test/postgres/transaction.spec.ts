@@ -137,6 +137,19 @@ it('reports an unanswered standalone statement as unknown, and a refused one as 
   expect(await notes()).toEqual([1, 2]);
 });
 
+it('leaves no standalone statement waiting on the server after its timeout', async () => {
+  const { database, db, notes } = await setUp(1000);
+  const holder = await db.pool.connect();
+  await holder.query('begin; lock table notes');
+  await expect(database.standalone(INSERT, [1])).rejects.toThrow(
+    /within 1000 ms|statement timeout/,
+  );
+  const waiting = `select from pg_locks where relation = 'notes'::regclass and not granted`;
+  await until(async () => (await db.query(waiting)).length === 0);
+  await holder.query('rollback');
+  expect(await notes()).toEqual([]);
+});
+
 it('reports a commit that was refused, or never sent, as a plain failure', async () => {
   const { database, db, notes } = await setUp();
   const twice = database.transaction((tx) => tx.query('insert into notes values (1), (1)'));
