@@ -136,6 +136,24 @@ describe('messages with one key', () => {
     expect(worker.started).toEqual(['before', 'first due', 'second due', 'after']);
   });
 
+  it('do not overtake a due timer that a publisher has locked', async () => {
+    const stage = await createStage();
+    const worker = record({ concurrency: 1 });
+    const app = await stage.start([worker]);
+    await app.outbox.drain();
+    await app.publish('due', { key, dedupeId: 'd', delay: 1 });
+    const tx = await stage.begin();
+    await app.publish('duplicate', { key, dedupeId: 'd', tx });
+    await until(() => stage.count('outbox.deliveries where wake_at < now()'));
+    await app.publish('later', { key });
+    await app.publish('marker');
+    await stage.start([worker]);
+    await worker.untilHandled('marker');
+    await tx.query('commit');
+    await stage.untilEmpty();
+    expect(worker.started).toEqual(['marker', 'due', 'later']);
+  });
+
   it('do not overlap a handler that ignores the signal of its timeout for a while', async () => {
     const stage = await createStage();
     const worker = record({ timeout: 600, retry: { delay: 0 } }, async (_, { signal }) => {

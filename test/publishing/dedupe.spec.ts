@@ -162,8 +162,9 @@ describe.each([
     await app.publish('pending', { ...keep, key: 'k' });
     await app.publish('follower', { key: 'k' });
     await until(() => stage.count('outbox.deliveries where attempts = 1'));
+    await until(() => stage.count(`outbox.deliveries where state = 'parked'`));
     await app.publish('newer', { ...options, key: 'k' });
-    await app.admin.retryNow({ topic: TOPIC });
+    if (mode === 'keep') await app.admin.retryNow({ topic: TOPIC });
     await stage.untilEmpty();
     expect(worker.handled).toEqual(
       mode === 'keep' ? ['pending', 'follower'] : ['follower', 'newer'],
