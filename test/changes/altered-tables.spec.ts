@@ -134,9 +134,9 @@ test('a row filter on the publication is taken off again, where the server has t
   const stage = await Stage.create();
   const copy = new Copy();
   await stage.streaming(await stage.start({ copy: [copy, ['a']] }));
-  const narrowing = stage.query(`alter publication ${stage.name} set table a where (id = 2)`);
-  if ((await stage.version()) < 15) return expect(narrowing).rejects.toThrow('syntax error');
-  await narrowing;
+  const narrow = () => stage.query(`alter publication ${stage.name} set table a where (id = 2)`);
+  if ((await stage.version()) < 15) return expect(narrow()).rejects.toThrow('syntax error');
+  await narrow();
   await until(() => copy.rebuilds === 2);
   await stage.query(DELETE);
   await stage.expectEqual(copy, 'a');

@@ -1,4 +1,6 @@
+import { randomUUID } from 'node:crypto';
 import type { SlotHistory } from '../../lib/index.js';
+import { MemberStatements, type StoredCheckpoint } from '../../lib/store/changes/members.js';
 import { Cluster, createCluster, startRelay, until } from '../support/index.js';
 import { Copy, Gate } from './support/copy.js';
 import { type Members, Stage } from './support/stage.js';
@@ -217,6 +219,16 @@ test('a rebuild that is requested during another is not ended by it', async () =
   gate.open();
   await until(() => copy.reasons.length === 2);
   expect(copy.reasons).toEqual(['new-member', 'requested']);
+});
+
+test('a late checkpoint of an earlier build does not end the floor of a later one', async () => {
+  const stage = await Stage.create();
+  await stage.build({ copy: [new Copy(), ['a']] });
+  const members = new MemberStatements('outbox', stage.name);
+  const [earlier] = await stage.query<StoredCheckpoint & { build: string }>(members.list().text);
+  await stage.query(members.floor('copy', randomUUID(), 'requested', ['public.a']).text);
+  await stage.query(members.checkpoint('copy', earlier!.build, earlier!).text);
+  expect(await stage.query(members.list().text)).toMatchObject([{ fingerprint: null }]);
 });
 
 test('the slot is advanced between two reads of one term', async () => {
