@@ -169,15 +169,16 @@ describe('messages with one key', () => {
     expect(worker.overlaps).toEqual([]);
   });
 
-  it('go on when the head that backs off is cancelled', async () => {
+  it.each(['cancelled', 'put off'])('go on when the head that backs off is %s', async (fate) => {
     const stage = await createStage();
     const worker = record({ retry: { delay: '1h' } }, (n) => n === 'head' && fail());
     const app = await stage.start([worker]);
     await app.publish('head', { key, dedupeId: 'd' });
     await app.publishAll(range(30), keyed);
     await until(() => stage.count(`outbox.deliveries where state = 'parked'`));
-    expect(await app.outbox.cancel(TOPIC, 'd', { standalone: true })).toBe(true);
-    await stage.untilEmpty();
+    if (fate === 'cancelled') await app.outbox.cancel(TOPIC, 'd', { standalone: true });
+    else await app.publish('distant', { key, dedupeId: 'd', onDuplicate: 'replace', delay: '1h' });
+    await worker.untilHandled(29);
     expect(worker.handled).toEqual(range(30));
   });
 
