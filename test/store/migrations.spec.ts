@@ -47,6 +47,19 @@ describe('migrations', () => {
     expect(worker.started).toEqual(['from release N']);
   });
 
+  it('leave the app free to change its own objects in a schema that it shares', async () => {
+    const stage = await createStage();
+    await stage.query('create table orders (id serial primary key, total int)');
+    await stage.start([], { schema: 'public' });
+    await stage.query('alter table orders drop column total');
+    await stage.start([], { schema: 'public' });
+
+    await stage.query('drop table orders; drop index deliveries_timers');
+    await expect(stage.start([], { schema: 'public' })).rejects.toThrow(
+      'has drifted: index deliveries_timers is missing.',
+    );
+  });
+
   it("refuse a schema that has someone else's migrations table", async () => {
     const stage = await createStage();
     await stage.query('create table migrations (id serial, name text)');

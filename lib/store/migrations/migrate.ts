@@ -32,13 +32,17 @@ export function migrationSql(options: { schema?: string } = {}): string {
   const steps = MIGRATIONS.map(
     (migration, index) => sql`
 if not exists (select from ${s}.migrations where version = ${index + 1}) then
+-- In a shared schema the app's own objects are free to change, so they are not recorded.
+v_foreign := array(select jsonb_object_keys(${inventory(schemaName)})
+  except select jsonb_object_keys(m.inventory) from ${s}.migrations m);
 execute $step$
 ${migration(schemaName)}
 $step$;
-insert into ${s}.migrations (version, inventory) values (${index + 1}, ${inventory(schemaName)});
+insert into ${s}.migrations (version, inventory)
+values (${index + 1}, ${inventory(schemaName)} - v_foreign);
 end if;`,
   );
-  return sql`do $migration$ begin
+  return sql`do $migration$ declare v_foreign text[]; begin
 perform pg_advisory_xact_lock(hashtext(${schemaName}), -1);
 -- Not "if not exists", which asks for the right to create even when there is nothing to do.
 if not exists (select from pg_namespace where nspname = ${schemaName}) then
