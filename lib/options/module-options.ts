@@ -55,8 +55,9 @@ const connectionEntries = {
   ),
   connection: v.optional(
     checked<PoolConfig>(
-      'an object of pg client settings',
-      (c) => typeof c === 'object' && c !== null,
+      // pg ignores TypeORM's spelling, and would log in as someone else.
+      'an object of pg client settings, with "user", not "username"',
+      (c) => typeof c === 'object' && c !== null && ('user' in c || !('username' in c)),
     ),
   ),
 };

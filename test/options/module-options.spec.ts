@@ -31,6 +31,7 @@ describe("the module's options", () => {
     [{ direct: { url: 'x' } }, /"direct\.url" is unknown/],
     [{ retry: { attempt: 3 } }, /"retry\.attempt" is unknown \(known: attempts/],
     [{ connectionString: '' }, /"connectionString" must be/],
+    [{ connection: { username: 'app' } }, /"connection" must .*"user", not "username"/],
     [{ schema: 'a"; drop' }, /"schema" must be/],
     [{ schema: 's'.repeat(64) }, /"schema" must be .*63/],
     [{ migrate: 'false' }, /"migrate" must be true or false/],
