@@ -11,6 +11,7 @@ create function ${s}.catch_up(p_subscription integer, p_topics text[], p_max_del
   p_hold boolean, inout after bigint, out behind boolean, out crashed jsonb, out withheld text[])
 language plpgsql as $$
 declare
+  v_now timestamptz := clock_timestamp();
   v_token uuid;
   v_step record;
   v_keys text[];
@@ -26,13 +27,17 @@ begin
 
   behind := ${s}.adopt(p_topics);
   if behind then after := 0; return; end if;
-  -- What still waits is locked by a publisher, and the rest of its key must not overtake it.
-  withheld := array(select key from ${s}.deliveries where subscription_id = 0 and ${inAnyState}
-    and topic = any (p_topics) and key is not null and due_at <= clock_timestamp() limit 1000);
-
-  v_step := ${s}.promote_timers(p_subscription, clock_timestamp());
+  v_step := ${s}.promote_timers(p_subscription, v_now);
   after := least(after, v_step.oldest - 1);
   behind := v_step.promoted = ${TIMER_STEP};
+  if behind then return; end if;
+
+  -- What is due and has not come in is locked by a publisher. The rest of its key must not overtake it.
+  withheld := array(
+    select key from ${s}.deliveries where subscription_id = 0 and ${inAnyState}
+      and topic = any (p_topics) and key is not null and due_at <= v_now
+    union select key from ${s}.deliveries
+    where subscription_id = p_subscription and wake_at <= v_now and key is not null);
 
   with noted as (delete from ${s}.headless_keys where subscription_id = p_subscription returning key)
   select array_agg(key) into v_keys from noted;
