@@ -25,7 +25,10 @@ export class Relay {
     private targetUrl: string,
     readonly port: number,
   ) {
-    this.url = Object.assign(new URL(targetUrl), { host: `127.0.0.1:${port}` }).href;
+    const url = Object.assign(new URL(targetUrl), { host: `127.0.0.1:${port}` });
+    // Tests choose links and moments by what is sent, so it has to be readable.
+    if (url.searchParams.has('sslmode')) url.searchParams.set('sslmode', 'disable');
+    this.url = url.href;
   }
 
   /** Forwards nothing and closes nothing on the chosen connections. Returns the open ones it hit. */
