@@ -1,7 +1,23 @@
-export * from './changes/index.js';
+export {
+  type Change,
+  type ChangeContext,
+  type ChangeHandler,
+  RebuildRequired,
+  type Row,
+  type SnapshotPage,
+} from './changes/change.js';
+export { ChangeStream } from './changes/change-stream.js';
+export { ChangeSetupError } from './changes/errors.js';
+export type { ChangeSubscriberOptions, FollowedTable } from './changes/member-options.js';
+export { ChangeSubscriber } from './discovery/change-subscriber.decorator.js';
 export { OutboxSubscriber } from './discovery/outbox-subscriber.decorator.js';
 export * from './errors.js';
-export type { ChangeEvent } from './events/change.events.js';
+export type {
+  BatchReference,
+  ChangeEvent,
+  RebuildReason,
+  SlotHistory,
+} from './events/change.events.js';
 export type {
   DeadLetterReason,
   DeliveryEvent,
@@ -13,6 +29,7 @@ export * from './handling/handler-errors.js';
 export { type InboxOptions, OutboxInbox } from './inbox/outbox-inbox.js';
 export type { MessageHeaders, OutboxMessage } from './message.js';
 export * from './operations/index.js';
+export type { ChangeStreamOptions } from './options/change-options.js';
 export type { Duration } from './options/duration.js';
 export type { Around, ConnectionOptions, OutboxModuleOptions } from './options/module-options.js';
 export type {

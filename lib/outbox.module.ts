@@ -12,13 +12,11 @@ import {
   type Type,
 } from '@nestjs/common';
 import { DiscoveryModule, ModulesContainer } from '@nestjs/core';
-import { changeExports, changeProviders } from './changes/providers.js';
 import { Consumers } from './consumers.js';
 import { Subscribers } from './delivery/subscribers.js';
 import { InvalidOptionsError } from './errors.js';
 import { OutboxEvents } from './events/outbox-events.js';
 import { OutboxHooks } from './hooks.js';
-import { inboxProviders } from './inbox/providers.js';
 import { operationExports, operationProviders } from './operations/providers.js';
 import {
   OUTBOX_SETTINGS,
@@ -26,8 +24,10 @@ import {
   type OutboxSettings,
   resolveModuleOptions,
 } from './options/module-options.js';
-import { postgresProviders, sharedProviders } from './outbox.providers.js';
 import { Database } from './postgres/database.js';
+import { changeExports, changeProviders } from './providers/change.providers.js';
+import { inboxProviders } from './providers/inbox.providers.js';
+import { postgresProviders, sharedProviders } from './providers/outbox.providers.js';
 import { OutboxService } from './publishing/outbox.service.js';
 import { Transactions } from './publishing/transactions/transactions.js';
 

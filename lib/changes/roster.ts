@@ -11,8 +11,8 @@ import {
   type Subscription,
   switchMap,
 } from 'rxjs';
+import { unlessAborted } from '../abort-signal.js';
 import { InvalidOptionsError, OutboxError } from '../errors.js';
-import { unlessAborted } from './abortable.js';
 import type { MemberDefinition } from './member-options.js';
 import { HandlerCalls } from './members/handler-calls.js';
 import { checkServer, type Member, resolveMember } from './members/member.js';

@@ -1,4 +1,4 @@
-import { errorChain } from '../handling/error-chain.js';
+import { errorChain } from '../error-chain.js';
 import { brokeConnection } from '../postgres/primary-client.js';
 
 /** How PostgreSQL, pg, the ORMs above it and this library report a connection that was lost. */

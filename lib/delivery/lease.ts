@@ -1,6 +1,6 @@
+import { errorChain } from '../error-chain.js';
 import { LeaseLostError } from '../errors.js';
 import { Delivery } from '../handling/delivery.js';
-import { errorChain } from '../handling/error-chain.js';
 import type { Outcome } from '../handling/outcome.js';
 import type { ClaimedMessage } from '../store/exchange.js';
 import { LEASE_LOST_MESSAGE } from '../store/schema/settle-functions.js';

@@ -1,5 +1,5 @@
+import { recordError } from '../encoding/error-record.js';
 import { OutboxError } from '../errors.js';
-import { recordError } from '../handling/error-record.js';
 import { outcomeOfFailure } from '../handling/retry-policy.js';
 import type { SubscriberSettings } from '../options/subscriber-options.js';
 import type { StoredOutcome } from '../store/exchange.js';

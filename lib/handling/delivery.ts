@@ -1,22 +1,6 @@
+import type { StoredMessage } from '../encoding/stored-message.js';
 import { OutboxError } from '../errors.js';
 import type { MessageHeaders, OutboxMessage } from '../message.js';
-
-/** A message as the store gives it. */
-export interface StoredMessage {
-  readonly id: string;
-  readonly topic: string;
-  readonly key: string | null;
-  readonly createdAt: number;
-  readonly payload: string;
-  readonly details: {
-    readonly headers: string | null;
-    readonly correlationId: string | null;
-    readonly attempts: number;
-    readonly failingForMs: number | null;
-    /** Failures of this attempt that were put down to a lost database connection. */
-    readonly excused?: number | null;
-  } | null;
-}
 
 const NO_HEADERS: MessageHeaders = Object.freeze({});
 

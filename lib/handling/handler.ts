@@ -1,5 +1,6 @@
 import { AsyncResource } from 'node:async_hooks';
 import type { StandardSchemaV1 } from '@standard-schema/spec';
+import { readable } from '../error-chain.js';
 import { OutboxError } from '../errors.js';
 import type { HandlerHook, OutboxHooks } from '../hooks.js';
 import type { OutboxMessage } from '../message.js';
@@ -7,7 +8,6 @@ import type { Around } from '../options/module-options.js';
 import { decodePayload } from '../publishing/payload-codec.js';
 import { describeIssues } from '../publishing/schema-issues.js';
 import type { Delivery } from './delivery.js';
-import { readable } from './error-chain.js';
 import { HandlerTimeoutError, InvalidPayloadError } from './handler-errors.js';
 import { HANDLED, type Outcome, RELEASED } from './outcome.js';
 import { outcomeOfFailure } from './retry-policy.js';

@@ -1,6 +1,6 @@
+import { backoff } from '../backoff.js';
 import { MAX_DELAY_MS, toMilliseconds } from '../options/duration.js';
 import type { SubscriberSettings } from '../options/subscriber-options.js';
-import { backoff } from '../postgres/backoff.js';
 import { InvalidPayloadError, RejectMessage, RetryLater } from './handler-errors.js';
 import type { Outcome } from './outcome.js';
 

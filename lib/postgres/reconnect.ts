@@ -1,5 +1,5 @@
 import { defer, merge, type MonoTypeOperatorFunction, retry, tap, timer } from 'rxjs';
-import { backoff, type BackoffPolicy } from './backoff.js';
+import { backoff, type BackoffPolicy } from '../backoff.js';
 import type { Database } from './database.js';
 import { StaleWriterError } from './errors.js';
 

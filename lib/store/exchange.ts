@@ -1,7 +1,7 @@
 import { map, type Observable } from 'rxjs';
+import type { ErrorRecord } from '../encoding/error-record.js';
+import type { StoredMessage } from '../encoding/stored-message.js';
 import type { DeadLetterReason } from '../events/delivery.events.js';
-import type { StoredMessage } from '../handling/delivery.js';
-import type { ErrorRecord } from '../handling/error-record.js';
 import type { BatchOptions, Database } from '../postgres/database.js';
 import { type Sql, sql } from '../postgres/sql.js';
 

@@ -1,9 +1,10 @@
 import { AsyncResource } from 'node:async_hooks';
 import { reportDeadLetter, reportOutcome } from '../delivery/outcome-events.js';
+import { recordError } from '../encoding/error-record.js';
+import type { StoredMessage } from '../encoding/stored-message.js';
 import { LeaseLostError, OutboxError } from '../errors.js';
 import type { OutboxEvents } from '../events/outbox-events.js';
-import { Delivery, type StoredMessage } from '../handling/delivery.js';
-import { recordError } from '../handling/error-record.js';
+import { Delivery } from '../handling/delivery.js';
 import { HANDLED, type Outcome } from '../handling/outcome.js';
 import type { Entry, MemoryQueue } from './memory-queue.js';
 import type { Subscription } from './memory-subscriptions.js';

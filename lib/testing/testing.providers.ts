@@ -17,8 +17,8 @@ import {
   resolveModuleOptions,
 } from '../options/module-options.js';
 import { OutboxModule } from '../outbox.module.js';
-import { sharedProviders } from '../outbox.providers.js';
 import { Database } from '../postgres/database.js';
+import { sharedProviders } from '../providers/outbox.providers.js';
 import { OutboxService } from '../publishing/outbox.service.js';
 import { Publisher } from '../publishing/publisher.js';
 import type { Transactions } from '../publishing/transactions/transactions.js';

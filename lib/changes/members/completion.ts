@@ -1,4 +1,5 @@
 import { firstValueFrom } from 'rxjs';
+import { mentions } from '../../error-chain.js';
 import { LeaseLostError } from '../../errors.js';
 import type { CompletionRow } from '../../store/changes/members.js';
 import { SUPERSEDED } from '../../store/changes/tables.js';
@@ -30,9 +31,7 @@ export class Completion {
         values,
       );
     } catch (error) {
-      // Each library wraps the server's error in its own way.
-      const texts = [error, (error as Error | undefined)?.cause].map(String);
-      if (!texts.some((text) => text.includes(SUPERSEDED))) throw error;
+      if (!mentions(error, SUPERSEDED)) throw error;
       throw new LeaseLostError(`${SUPERSEDED}, and will apply these changes`, { cause: error });
     }
   }

@@ -1,5 +1,4 @@
-import { isObservable, lastValueFrom, takeUntil } from 'rxjs';
-import { aborted } from '../abortable.js';
+import { untilSettled } from '../../handling/until-settled.js';
 
 /**
  * Keeps the calls to one member's handler from overlapping in this process, even when a call
@@ -34,7 +33,5 @@ export class HandlerCalls {
 }
 
 async function outcomeOf(invoke: () => unknown, signal: AbortSignal): Promise<void> {
-  const result = await invoke();
-  if (!isObservable(result)) return;
-  await lastValueFrom(result.pipe(takeUntil(aborted(signal))), { defaultValue: undefined });
+  await untilSettled(invoke(), { signal });
 }

@@ -1,7 +1,7 @@
 import { randomUUID } from 'node:crypto';
+import { unlessAborted } from '../../abort-signal.js';
 import type { BatchReference } from '../../events/change.events.js';
 import type { StoredState } from '../../store/changes/members.js';
-import { unlessAborted } from '../abortable.js';
 import { type Change, RebuildRequired } from '../change.js';
 import { TableChangedError } from '../errors.js';
 import type { Term } from '../reader/term.js';
@@ -9,8 +9,8 @@ import { tableLabel } from '../tables/names.js';
 import { admit, type Rebuild, type Resume } from './admission.js';
 import type { HandlerCalls } from './handler-calls.js';
 import { type Batch, Mailbox } from './mailbox.js';
-import { MemberCalls } from './member-calls.js';
 import type { Member } from './member.js';
+import { MemberCalls } from './member-calls.js';
 import { rebuildCopy } from './rebuild.js';
 import { Setbacks } from './setbacks.js';
 

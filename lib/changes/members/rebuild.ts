@@ -1,9 +1,9 @@
+import { unlessAborted } from '../../abort-signal.js';
 import type { RebuildReason } from '../../events/change.events.js';
-import { unlessAborted } from '../abortable.js';
 import type { Term } from '../reader/term.js';
 import { fingerprintOf } from '../tables/fingerprint.js';
-import type { MemberCalls } from './member-calls.js';
 import type { Member } from './member.js';
+import type { MemberCalls } from './member-calls.js';
 import { Snapshot } from './snapshot.js';
 
 interface RebuildJob {

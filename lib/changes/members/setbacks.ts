@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
+import { backoff } from '../../backoff.js';
 import type { BatchReference } from '../../events/change.events.js';
-import { backoff } from '../../postgres/backoff.js';
 import type { StreamContext } from '../stream-context.js';
 
 /** Counts and reports one member's failures, and makes it wait after them. */

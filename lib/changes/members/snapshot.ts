@@ -2,6 +2,7 @@ import { randomBytes } from 'node:crypto';
 import { isDeepStrictEqual } from 'node:util';
 import pg from 'pg';
 import { firstValueFrom, type Observable, takeUntil, throwIfEmpty } from 'rxjs';
+import { aborted } from '../../abort-signal.js';
 import { OutboxError } from '../../errors.js';
 import type { Connection, QueryOptions } from '../../postgres/connection.js';
 import type { Sql } from '../../postgres/sql.js';
@@ -12,7 +13,6 @@ import {
   importSnapshot,
   readTable,
 } from '../../store/changes/snapshots.js';
-import { aborted } from '../abortable.js';
 import type { Row, SnapshotPage } from '../change.js';
 import { TableChangedError } from '../errors.js';
 import { parseLsn } from '../position.js';

@@ -1,8 +1,8 @@
 import { Observable } from 'rxjs';
-import { unlessAborted } from '../abortable.js';
+import { unlessAborted } from '../../abort-signal.js';
 import type { HandlerCalls } from '../members/handler-calls.js';
-import { MemberRun } from '../members/member-run.js';
 import type { Member } from '../members/member.js';
+import { MemberRun } from '../members/member-run.js';
 import { unpublishSurplus } from '../tables/publication.js';
 import { Turns } from '../turns.js';
 import { storeProgress } from './progress.js';

@@ -15,8 +15,8 @@ import {
   timeout,
   timer,
 } from 'rxjs';
+import { backoff } from '../../backoff.js';
 import type { OutboxEvents } from '../../events/outbox-events.js';
-import { backoff } from '../../postgres/backoff.js';
 import type { Connection } from '../../postgres/connection.js';
 import type { Database } from '../../postgres/database.js';
 import { reconnect } from '../../postgres/reconnect.js';

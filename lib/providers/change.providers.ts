@@ -1,12 +1,12 @@
 import type { Provider } from '@nestjs/common';
+import { ChangeStream } from '../changes/change-stream.js';
+import { StreamContext } from '../changes/stream-context.js';
 import { Consumers } from '../consumers.js';
 import { ChangeExplorer } from '../discovery/change-explorer.js';
 import { OutboxEvents } from '../events/outbox-events.js';
 import { OUTBOX_SETTINGS, type OutboxSettings } from '../options/module-options.js';
 import { Database } from '../postgres/database.js';
 import { Transactions } from '../publishing/transactions/transactions.js';
-import { ChangeStream } from './change-stream.js';
-import { StreamContext } from './stream-context.js';
 
 export const changeProviders: Provider[] = [
   ChangeExplorer,

@@ -1,21 +1,21 @@
 import type { Provider } from '@nestjs/common';
-import { Consumers } from './consumers.js';
-import { Subscribers } from './delivery/subscribers.js';
-import { SubscriberExplorer } from './discovery/subscriber-explorer.js';
-import { OutboxEvents } from './events/outbox-events.js';
-import { OutboxHooks } from './hooks.js';
+import { Consumers } from '../consumers.js';
+import { Subscribers } from '../delivery/subscribers.js';
+import { SubscriberExplorer } from '../discovery/subscriber-explorer.js';
+import { OutboxEvents } from '../events/outbox-events.js';
+import { OutboxHooks } from '../hooks.js';
 import {
   OUTBOX_SETTINGS,
   type OutboxSettings,
   requireConnection,
-} from './options/module-options.js';
-import { Database } from './postgres/database.js';
-import { OutboxService } from './publishing/outbox.service.js';
-import { PostgresPublisher } from './publishing/postgres-publisher.js';
-import { Publisher } from './publishing/publisher.js';
-import { Transactions } from './publishing/transactions/transactions.js';
-import { prepareSchema } from './store/migrations/migrate.js';
-import { PublishStatements } from './store/publish-statements.js';
+} from '../options/module-options.js';
+import { Database } from '../postgres/database.js';
+import { OutboxService } from '../publishing/outbox.service.js';
+import { PostgresPublisher } from '../publishing/postgres-publisher.js';
+import { Publisher } from '../publishing/publisher.js';
+import { Transactions } from '../publishing/transactions/transactions.js';
+import { prepareSchema } from '../store/migrations/migrate.js';
+import { PublishStatements } from '../store/publish-statements.js';
 
 /** These need no database, so the testing module has them too. */
 export const sharedProviders: Provider[] = [

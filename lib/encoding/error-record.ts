@@ -1,5 +1,5 @@
 import { inspect } from 'node:util';
-import { errorChain } from './error-chain.js';
+import { errorChain } from '../error-chain.js';
 
 /** A failure as it is kept in a message's history. */
 export interface ErrorRecord {

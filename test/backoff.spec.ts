@@ -1,5 +1,5 @@
 import fc from 'fast-check';
-import { backoff } from '../../lib/postgres/backoff.js';
+import { backoff } from '../lib/backoff.js';
 
 it('grows by the factor up to the longest wait', () => {
   const policy = { delay: 50, factor: 2, maxDelay: 300, jitter: 0 };

@@ -1,8 +1,8 @@
-import { OutboxError } from '../errors.js';
+import { OutboxError } from './errors.js';
 
 const MAX_LINKS = 5;
 
-export interface ErrorLink {
+interface ErrorLink {
   readonly error: object;
   readonly name: unknown;
   readonly code: unknown;
@@ -19,6 +19,11 @@ export function errorChain(error: unknown): ErrorLink[] {
     next = cause;
   }
   return links;
+}
+
+/** Each library wraps a server's error in its own way, and keeps its text but not always its code. */
+export function mentions(error: unknown, text: string): boolean {
+  return errorChain(error).some(({ message }) => String(message).includes(text));
 }
 
 /** Anything may be thrown, even a revoked proxy. This gives something that is safe to look at. */

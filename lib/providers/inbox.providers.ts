@@ -1,10 +1,10 @@
 import { Logger, type Provider } from '@nestjs/common';
 import { Consumers } from '../consumers.js';
+import { InboxPruner } from '../inbox/inbox-pruner.js';
+import { OutboxInbox } from '../inbox/outbox-inbox.js';
 import { OUTBOX_SETTINGS, type OutboxSettings } from '../options/module-options.js';
 import { Database } from '../postgres/database.js';
 import { Transactions } from '../publishing/transactions/transactions.js';
-import { InboxPruner } from './inbox-pruner.js';
-import { OutboxInbox } from './outbox-inbox.js';
 
 function createInbox(
   { schema }: OutboxSettings,
