@@ -1,7 +1,8 @@
 // Compiles each ```ts block of the manual as a module of its own, against the built declarations.
-import { readdirSync, readFileSync } from 'node:fs';
+import { readFileSync } from 'node:fs';
 import { join, resolve } from 'node:path';
 import ts from 'typescript';
+import { pages } from './pages.js';
 
 interface Example {
   page: string;
@@ -12,12 +13,6 @@ interface Example {
 // The examples pretend to live there, so that they can import the ORMs and brokers that it installs.
 const HOME = resolve('test/ecosystem');
 
-const pages = [
-  'README.md',
-  ...readdirSync('docs', { recursive: true, encoding: 'utf8' })
-    .filter((name) => name.endsWith('.md'))
-    .map((name) => join('docs', name)),
-];
 const examples = new Map(
   pages.flatMap(examplesOf).map((example, index) => [join(HOME, `example-${index}.mts`), example]),
 );
