@@ -7,6 +7,7 @@ import {
   types,
 } from 'pg';
 import { Observable, ReplaySubject } from 'rxjs';
+import { requireChannelBinding } from './channel-binding.js';
 import { deadline } from './deadline.js';
 import { ConnectionClosedError, QueryTimeoutError } from './errors.js';
 import { hostLabel } from './hosts.js';
@@ -80,9 +81,12 @@ export class Connection {
       });
       const connection = new Connection(client);
       client.on('error', (error) => connection.destroy(error));
-      client.connect((error: Error | null) =>
-        error ? connection.destroy(error) : subscriber.next(connection),
-      );
+      if (route.host.channelBinding)
+        requireChannelBinding(client, (error) => connection.destroy(error));
+      client.connect((error: Error | null) => {
+        if (error) connection.destroy(error);
+        else if (connection.usable) subscriber.next(connection);
+      });
       connection.ended.subscribe(subscriber);
       return () => connection.destroy();
     }).pipe(

@@ -3,7 +3,7 @@ import type { ClientConfig } from 'pg';
 import { MAX_TIMER_MS } from '../options/duration.js';
 import type { ConnectionOptions } from '../options/module-options.js';
 import { invalidConnection, type Keywords, parseConnectionString } from './connection-string.js';
-import { type Tls, tlsAttempts } from './tls.js';
+import { channelBindingMode, type Tls, tlsAttempts } from './tls.js';
 
 /** One entry of the host list. */
 export interface Host {
@@ -13,6 +13,8 @@ export interface Host {
   /** libpq's `hostaddr`: used in place of looking the name up. */
   readonly address: string | undefined;
   readonly tls: readonly Tls[];
+  /** Whether a login that is not bound to the TLS channel is refused. */
+  readonly channelBinding: boolean;
   readonly connectTimeoutMs: number;
   /** The pg settings that all hosts share. */
   readonly config: ClientConfig;
@@ -38,7 +40,12 @@ export function resolveHosts(options: ConnectionOptions): Host[] {
   if (addresses.length > 0 && addresses.length !== names.length) {
     throw invalidConnection(`there are ${names.length} hosts and ${addresses.length} in hostaddr`);
   }
-  const config = { ...clientConfig(keywords), ...own };
+  const channelBinding = channelBindingMode(keywords) === 'require';
+  const config = {
+    ...clientConfig(keywords),
+    ...own,
+    ...(channelBinding && { enableChannelBinding: true }),
+  };
   const connectTimeoutMs = connectionTimeoutMillis || connectTimeout(keywords);
   // A custom stream, as cloud connectors give, brings its own encryption.
   const tls = ssl === undefined && !own.stream ? tlsAttempts(keywords) : [ssl ?? false];
@@ -47,6 +54,7 @@ export function resolveHosts(options: ConnectionOptions): Host[] {
     port: portNumber(ports[index] ?? ports[0]),
     address: addresses[index] || undefined,
     tls: name.startsWith('/') && ssl === undefined ? [false] : tls,
+    channelBinding,
     connectTimeoutMs,
     config,
   }));
@@ -102,7 +110,7 @@ function clientConfig(keywords: Keywords): ClientConfig {
     application_name: keywords.get('application_name'),
     fallback_application_name: keywords.get('fallback_application_name'),
     sslnegotiation: keywords.get('sslnegotiation') as ClientConfig['sslnegotiation'],
-    enableChannelBinding: /^(prefer|require)$/.test(keywords.get('channel_binding') ?? ''),
+    enableChannelBinding: channelBindingMode(keywords) !== 'disable',
     keepAlive: number('keepalives') !== 0,
     keepAliveInitialDelayMillis: (number('keepalives_idle') ?? 10) * 1000,
     statement_timeout: number('statement_timeout'),

@@ -1,5 +1,6 @@
 import { Client, type ClientConfig, type DatabaseError } from 'pg';
 import { Observable, switchMap } from 'rxjs';
+import { requireChannelBinding } from './channel-binding.js';
 import { abortClient, Connection } from './connection.js';
 import { deadline } from './deadline.js';
 import { QueryTimeoutError } from './errors.js';
@@ -47,6 +48,8 @@ export class PrimaryClient extends Client {
       if (!(error instanceof QueryTimeoutError)) breakages.add(error);
     });
     this.connection.on('error', () => undefined);
+    if (server.route.host.channelBinding)
+      requireChannelBinding(this, (error) => abortClient(this, error));
     this.connection.on('errorMessage', ({ code }: DatabaseError) => {
       if (code === READ_ONLY_TRANSACTION) tracker.suspect();
     });

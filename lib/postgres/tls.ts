@@ -49,6 +49,12 @@ export function tlsAttempts(keywords: Keywords): Tls[] {
   }
 }
 
+export function channelBindingMode(keywords: Keywords): string {
+  const given = keywords.get('channel_binding') ?? (process.env.PGCHANNELBINDING || 'disable');
+  if (/^(disable|prefer|require)$/i.test(given)) return given.toLowerCase();
+  throw invalidConnection('channel_binding must be disable, prefer or require');
+}
+
 function sslMode(keywords: Keywords): string {
   const flag = keywords.get('ssl')?.toLowerCase();
   const given = keywords.get('sslmode') ?? SSL_FLAG[flag ?? ''] ?? flag ?? process.env.PGSSLMODE;
@@ -61,7 +67,7 @@ function sslMode(keywords: Keywords): string {
   }
   // Whoever names an authority does not want a failed check to end in plain text.
   const implied = keywords.has('sslrootcert') || keywords.get('sslnegotiation') === 'direct';
-  return mode || (implied || keywords.get('channel_binding') === 'require' ? 'require' : 'prefer');
+  return mode || (implied || channelBindingMode(keywords) === 'require' ? 'require' : 'prefer');
 }
 
 function tlsOptions(keywords: Keywords): ConnectionOptions {
