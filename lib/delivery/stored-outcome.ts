@@ -27,7 +27,7 @@ export function toStoredOutcome(
     given.kind === 'handled'
       ? outcomeOfFailure(typeof retry === 'function' ? DEFAULT_ON_ROLLBACK : retry, {
           error: ROLLED_BACK,
-          attempt: delivery.message.attempt,
+          message: delivery.message,
           failingForMs: details?.failingForMs ?? 0,
         })
       : given;

@@ -66,7 +66,7 @@ export class Handler {
       if (interrupted) return RELEASED;
       return outcomeOfFailure(this.definition.settings.retry, {
         error: timedOut ?? readable(failure?.error),
-        attempt: message.attempt,
+        message,
         failingForMs: stored.details?.failingForMs ?? 0,
       });
     });

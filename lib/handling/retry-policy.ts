@@ -1,4 +1,5 @@
 import { backoff } from '../backoff.js';
+import type { OutboxMessage } from '../message.js';
 import { MAX_DELAY_MS, toMilliseconds } from '../options/duration.js';
 import type { SubscriberSettings } from '../options/subscriber-options.js';
 import { InvalidPayloadError, RejectMessage, RetryLater } from './handler-errors.js';
@@ -6,9 +7,9 @@ import type { Outcome } from './outcome.js';
 
 const DEFAULT_MAX_DELAY_MS = 300_000;
 
-export interface Failure {
+interface Failure {
   readonly error: unknown;
-  readonly attempt: number;
+  readonly message: OutboxMessage;
   /** Time since the message first failed; 0 on its first failure. */
   readonly failingForMs: number;
 }
@@ -33,17 +34,18 @@ export function outcomeOfFailure(retry: SubscriberSettings['retry'], failure: Fa
 }
 
 function nextDelay(retry: SubscriberSettings['retry'], failure: Failure): number | undefined {
+  const { error, message } = failure;
   if (retry === false) return undefined;
   if (typeof retry === 'function') {
-    const given = retry(failure.error, failure.attempt);
+    const given = retry(error, message.attempt, message);
     if (given === false || given === null || given === undefined) return undefined;
     const delayMs = toMilliseconds(given);
     if (delayMs >= 0 && delayMs <= MAX_DELAY_MS) return delayMs;
     throw new RangeError('it must return a duration, or false to give up');
   }
-  if (failure.attempt >= retry.attempts) return undefined;
+  if (message.attempt >= retry.attempts) return undefined;
   if (failure.failingForMs >= (retry.maxElapsed ?? Infinity)) return undefined;
   // The default cap never cuts short a first delay that the user asked for.
   const maxDelay = retry.maxDelay ?? Math.max(DEFAULT_MAX_DELAY_MS, retry.delay);
-  return backoff(failure.attempt, { ...retry, maxDelay });
+  return backoff(message.attempt, { ...retry, maxDelay });
 }

@@ -1,6 +1,7 @@
 import type { StandardSchemaV1 } from '@standard-schema/spec';
 import * as v from 'valibot';
 import { InvalidOptionsError } from '../errors.js';
+import type { OutboxMessage } from '../message.js';
 import { type Duration, MAX_DELAY_MS } from './duration.js';
 import {
   checked,
@@ -31,6 +32,7 @@ export interface RetryOptions {
 export type RetryFunction = (
   error: unknown,
   attempt: number,
+  message: OutboxMessage,
 ) => Duration | false | null | undefined;
 
 /** Options that a subscriber may set, and that the module may set for all subscribers. */

@@ -76,6 +76,21 @@ describe('a failing handler', () => {
     expect(dead).toMatchObject([{ reason: 'exhausted', attempts: runs }]);
   });
 
+  it('is retried by a function that can tell its messages apart', async () => {
+    const stage = await createStage();
+    const worker = record(
+      { retry: (_error, attempt, { headers }) => attempt < Number(headers.tries) && 0 },
+      () => fail(),
+    );
+    const app = await stage.start([worker]);
+    await app.publishAll([1, 3], (tries) => ({ headers: { tries: String(tries) } }));
+    await stage.untilEmpty();
+    expect(await app.admin.deadLetters()).toMatchObject([
+      { payload: 1, attempts: 1 },
+      { payload: 3, attempts: 3 },
+    ]);
+  });
+
   it('is given up after maxElapsed, whatever its attempts', async () => {
     const worker = record(
       { retry: { attempts: Infinity, delay: 50, factor: 1, maxElapsed: 300 } },

@@ -9,6 +9,7 @@ import {
   resolveSubscriberOptions,
   type SubscriberDefaults,
 } from '../../lib/options/subscriber-options.js';
+import { testMessage } from '../../lib/testing/test-message.js';
 
 const SEEDED = { seed: 20_270_102, numRuns: 500 };
 
@@ -19,7 +20,11 @@ function outcome(
   failingForMs = 0,
 ) {
   const settings = resolveSubscriberOptions('test', { name: 'test', retry }, {});
-  return outcomeOfFailure(settings.retry, { error, attempt, failingForMs });
+  return outcomeOfFailure(settings.retry, {
+    error,
+    message: testMessage({ attempt }),
+    failingForMs,
+  });
 }
 
 function delayOf(retry: SubscriberDefaults['retry'], attempt: number) {
