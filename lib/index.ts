@@ -46,7 +46,7 @@ export {
 } from './outbox.module.js';
 export * from './postgres/index.js';
 export { defineTopic } from './publishing/define-topic.js';
-export type { MessageOptions, OutgoingMessage } from './publishing/message-encoding.js';
+export type { MessageOptions, OutgoingMessage } from './encoding/message-encoding.js';
 export {
   OutboxService,
   type PublishOptions,

@@ -17,7 +17,6 @@ import { Subscribers } from './delivery/subscribers.js';
 import { InvalidOptionsError } from './errors.js';
 import { OutboxEvents } from './events/outbox-events.js';
 import { OutboxHooks } from './hooks.js';
-import { operationExports, operationProviders } from './operations/providers.js';
 import {
   OUTBOX_SETTINGS,
   type OutboxModuleOptions,
@@ -27,6 +26,7 @@ import {
 import { Database } from './postgres/database.js';
 import { changeExports, changeProviders } from './providers/change.providers.js';
 import { inboxProviders } from './providers/inbox.providers.js';
+import { operationExports, operationProviders } from './providers/operation.providers.js';
 import { postgresProviders, sharedProviders } from './providers/outbox.providers.js';
 import { OutboxService } from './publishing/outbox.service.js';
 import { Transactions } from './publishing/transactions/transactions.js';

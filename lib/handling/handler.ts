@@ -1,12 +1,12 @@
 import { AsyncResource } from 'node:async_hooks';
 import type { StandardSchemaV1 } from '@standard-schema/spec';
+import { decodePayload } from '../encoding/payload-codec.js';
+import { describeIssues } from '../encoding/schema-issues.js';
 import { readable } from '../error-chain.js';
 import { OutboxError } from '../errors.js';
 import type { HandlerHook, OutboxHooks } from '../hooks.js';
 import type { OutboxMessage } from '../message.js';
 import type { Around } from '../options/module-options.js';
-import { decodePayload } from '../publishing/payload-codec.js';
-import { describeIssues } from '../publishing/schema-issues.js';
 import type { Delivery } from './delivery.js';
 import { HandlerTimeoutError, InvalidPayloadError } from './handler-errors.js';
 import { HANDLED, type Outcome, RELEASED } from './outcome.js';

@@ -1,8 +1,8 @@
 import * as v from 'valibot';
+import { MAX_ID_BYTES, storable } from '../encoding/message-encoding.js';
 import { type Duration, MAX_DELAY_MS } from '../options/duration.js';
 import { duration, options, parseOptions } from '../options/validation.js';
 import { identifier } from '../postgres/sql.js';
-import { MAX_ID_BYTES, storable } from '../publishing/message-encoding.js';
 import type { Transactions } from '../publishing/transactions/transactions.js';
 import { recordInboxEntry } from '../store/inbox.js';
 

@@ -14,7 +14,7 @@ import {
   type MessageOptions,
   type OutgoingMessage,
   storable,
-} from './message-encoding.js';
+} from '../encoding/message-encoding.js';
 import type { Publisher, TransactionWork, WriteTarget } from './publisher.js';
 
 export interface PublishOptions extends MessageOptions, WriteTarget {}

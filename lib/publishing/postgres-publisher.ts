@@ -1,7 +1,7 @@
+import type { EncodedMessage } from '../encoding/message-encoding.js';
 import type { Database } from '../postgres/database.js';
 import { sqlState } from '../postgres/sql-state.js';
 import type { PublishStatements, Statement } from '../store/publish-statements.js';
-import type { EncodedMessage } from './message-encoding.js';
 import { Publisher, type TransactionWork, type WriteTarget } from './publisher.js';
 import type { Transactions } from './transactions/transactions.js';
 

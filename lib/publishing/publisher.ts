@@ -1,5 +1,5 @@
 import type { PoolClient } from 'pg';
-import type { EncodedMessage } from './message-encoding.js';
+import type { EncodedMessage } from '../encoding/message-encoding.js';
 
 /** Where a write goes: into `tx` (or the ambient transaction), or knowingly into none. */
 export interface WriteTarget {

@@ -1,5 +1,5 @@
+import type { EncodedMessage } from '../encoding/message-encoding.js';
 import { arrayText, identifier } from '../postgres/sql.js';
-import type { EncodedMessage } from '../publishing/message-encoding.js';
 
 /** A statement for the app's own connection. Every value and result is text, which all ORMs pass alike. */
 export interface Statement {

@@ -1,4 +1,4 @@
-import type { EncodedMessage } from '../publishing/message-encoding.js';
+import type { EncodedMessage } from '../encoding/message-encoding.js';
 import { Publisher, type TransactionWork, type WriteTarget } from '../publishing/publisher.js';
 import type { Entry, MemoryQueue } from './memory-queue.js';
 import type { MemorySubscriptions } from './memory-subscriptions.js';

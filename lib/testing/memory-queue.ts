@@ -1,6 +1,6 @@
 import type { ErrorRecord } from '../encoding/error-record.js';
+import type { EncodedMessage } from '../encoding/message-encoding.js';
 import type { DeadLetterReason } from '../events/delivery.events.js';
-import type { EncodedMessage } from '../publishing/message-encoding.js';
 import type { Subscription } from './memory-subscriptions.js';
 import type { MemoryTransaction } from './memory-transaction.js';
 

@@ -1,7 +1,7 @@
+import type { EncodedMessage } from '../encoding/message-encoding.js';
+import { decodePayload } from '../encoding/payload-codec.js';
 import type { DeadLetterReason } from '../events/delivery.events.js';
 import type { MessageHeaders } from '../message.js';
-import type { EncodedMessage } from '../publishing/message-encoding.js';
-import { decodePayload } from '../publishing/payload-codec.js';
 import type { Entry } from './memory-queue.js';
 
 /** A committed message. Its payload is the JSON form, before any schema. */

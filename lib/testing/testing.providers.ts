@@ -9,7 +9,6 @@ import { OutboxEvents } from '../events/outbox-events.js';
 import { OutboxHooks } from '../hooks.js';
 import { OutboxInbox } from '../inbox/outbox-inbox.js';
 import { EventLogger } from '../operations/logging/event-logger.js';
-import { operationExports } from '../operations/providers.js';
 import {
   OUTBOX_SETTINGS,
   type OutboxModuleOptions,
@@ -18,6 +17,7 @@ import {
 } from '../options/module-options.js';
 import { OutboxModule } from '../outbox.module.js';
 import { Database } from '../postgres/database.js';
+import { operationExports } from '../providers/operation.providers.js';
 import { sharedProviders } from '../providers/outbox.providers.js';
 import { OutboxService } from '../publishing/outbox.service.js';
 import { Publisher } from '../publishing/publisher.js';

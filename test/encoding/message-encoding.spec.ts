@@ -1,13 +1,13 @@
 import fc from 'fast-check';
 import * as v from 'valibot';
 import { z } from 'zod';
-import { InvalidMessageError } from '../../lib/errors.js';
-import { defineTopic } from '../../lib/publishing/define-topic.js';
 import {
   type EncodingContext,
   encodeMessages,
   type OutgoingMessage,
-} from '../../lib/publishing/message-encoding.js';
+} from '../../lib/encoding/message-encoding.js';
+import { InvalidMessageError } from '../../lib/errors.js';
+import { defineTopic } from '../../lib/publishing/define-topic.js';
 import { anyString } from './any-string.js';
 
 const seeded = { seed: 20270102, numRuns: 300 };

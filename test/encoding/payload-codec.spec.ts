@@ -1,7 +1,7 @@
 import { runInNewContext } from 'node:vm';
 import fc from 'fast-check';
+import { decodePayload, encodePayload } from '../../lib/encoding/payload-codec.js';
 import { InvalidMessageError } from '../../lib/errors.js';
-import { decodePayload, encodePayload } from '../../lib/publishing/payload-codec.js';
 import { anyString } from './any-string.js';
 
 const LIMIT = 2 ** 24;

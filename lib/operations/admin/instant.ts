@@ -1,6 +1,6 @@
 import * as v from 'valibot';
+import { encodeInstant } from '../../encoding/due-time.js';
 import { toMilliseconds } from '../../options/duration.js';
-import { encodeInstant } from '../../publishing/due-time.js';
 
 /** A time as `publish` takes it, or a duration with a unit, which means that long ago. */
 export const instant: v.GenericSchema<unknown, Date> = v.pipe(

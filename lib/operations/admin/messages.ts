@@ -1,6 +1,6 @@
+import { decodePayload } from '../../encoding/payload-codec.js';
 import type { DeadLetterReason } from '../../events/delivery.events.js';
 import type { MessageHeaders } from '../../message.js';
-import { decodePayload } from '../../publishing/payload-codec.js';
 import type { DeadRow, MessageRow, PendingRow } from '../../store/admin/listings.js';
 
 export interface FailedAttempt {

@@ -11,7 +11,7 @@ export type Tone = 'good' | 'warning' | 'problem' | 'neutral';
 type Parameters = Readonly<Record<string, string | number | null | undefined>>;
 
 /** A URL of the page itself, wherever that is mounted. */
-export function pageUrl(parameters: Parameters): string {
+function pageUrl(parameters: Parameters): string {
   const given = Object.entries(parameters).filter(
     ([, value]) => value !== undefined && value !== null,
   );

@@ -1,11 +1,11 @@
 import type { Provider, Type } from '@nestjs/common';
 import { Subscribers } from '../delivery/subscribers.js';
 import { OutboxEvents } from '../events/outbox-events.js';
+import { OutboxAdmin } from '../operations/admin/outbox-admin.js';
+import { OutboxHealthIndicator } from '../operations/health/outbox-health-indicator.js';
+import { EventLogger } from '../operations/logging/event-logger.js';
 import { OUTBOX_SETTINGS, type OutboxSettings } from '../options/module-options.js';
 import { Database } from '../postgres/database.js';
-import { OutboxAdmin } from './admin/outbox-admin.js';
-import { OutboxHealthIndicator } from './health/outbox-health-indicator.js';
-import { EventLogger } from './logging/event-logger.js';
 
 export const operationProviders: Provider[] = [
   {
