@@ -3,11 +3,11 @@ import { brokeConnection } from '../postgres/primary-client.js';
 
 /** How PostgreSQL, pg, the ORMs above it and this library report a connection that was lost. */
 const LOST_CONNECTION =
-  /^(?:08[0P]0\d|57P0[123]|25006|P1017)$|^Connection terminated|has encountered a connection error|terminating connection|^(?:CommitUnknown|StaleWriter|NoPrimary|ConnectionClosed)Error$/;
+  /^(?:08[0P]0\d|57P0[123]|25006|P1017)$|^Connection terminated|has encountered a connection error|terminating connection|^(?:QueryTimeout|CommitUnknown|StaleWriter|NoPrimary|ConnectionClosed)Error$/;
 
-/** These may as well be about another service, or a slow statement of the handler's own. */
+/** These may as well be about another service. */
 const NO_ANSWER =
-  /\b(?:P100[18]|ECONN\w+|EPIPE|ETIMEDOUT|EHOSTUNREACH)\b|connection (?:terminated|error|ended|lost)|^QueryTimeoutError$/i;
+  /\b(?:P100[18]|ECONN\w+|EPIPE|ETIMEDOUT|EHOSTUNREACH)\b|connection (?:terminated|error|ended|lost)/i;
 
 /** Whether a handler's error says that the database went away: for certain, or possibly. */
 export function databaseTrouble(thrown: unknown): 'certain' | 'possible' | undefined {

@@ -21,7 +21,7 @@ export function isConnectError(error: Error): boolean {
 
 const breakages = new WeakSet<object>();
 
-/** Whether this error is how one of these clients lost its server, as against missing a deadline. */
+/** Whether this error is how one of these clients lost its connection. */
 export function brokeConnection(error: object): boolean {
   return breakages.has(error);
 }
@@ -45,7 +45,7 @@ export class PrimaryClient extends Client {
     // A checked-out client has no other listener, and an unheard error would end the process.
     this.on('error', (error) => {
       this.failure ??= error;
-      if (!(error instanceof QueryTimeoutError)) breakages.add(error);
+      breakages.add(error);
     });
     this.connection.on('error', () => undefined);
     if (server.route.host.channelBinding)

@@ -5,28 +5,32 @@ import { createStage, type Instance, record } from './stage/index.js';
 describe('a handler whose own transaction loses its connection', () => {
   const terminateSelf = 'select pg_terminate_backend(pg_backend_pid())';
 
-  it.each(['terminated', 'cut'])('spends no attempt when that is %s', async (fault) => {
-    const stage = await createStage();
-    const attempts: number[] = [];
-    const worker = record({ retry: false }, (_, message) =>
-      app.outbox.transaction(async (tx) => {
-        if (attempts.push(message.attempt) === 1) {
-          if (fault === 'terminated') await tx.query(terminateSelf);
-          const sleeping = tx.query('select pg_sleep(30)');
-          const { stream } = (tx as unknown as { connection: { stream: Socket } }).connection;
-          stream.destroy(Object.assign(new Error('read ECONNRESET'), { code: 'ECONNRESET' }));
-          await sleeping;
-        }
-        await message.complete(tx);
-      }),
-    );
-    const app: Instance = await stage.start([worker]);
-    await app.publish('once');
-    await stage.untilEmpty();
+  it.each(['terminated', 'cut', 'timed out'])(
+    'spends no attempt when that is %s',
+    async (fault) => {
+      const stage = await createStage();
+      const attempts: number[] = [];
+      const worker = record({ retry: false }, (_, message) =>
+        app.outbox.transaction(async (tx) => {
+          if (attempts.push(message.attempt) === 1) {
+            if (fault === 'terminated') await tx.query(terminateSelf);
+            const sleeping = tx.query('select pg_sleep(30)');
+            if (fault === 'timed out') await sleeping;
+            const { stream } = (tx as unknown as { connection: { stream: Socket } }).connection;
+            stream.destroy(Object.assign(new Error('read ECONNRESET'), { code: 'ECONNRESET' }));
+            await sleeping;
+          }
+          await message.complete(tx);
+        }),
+      );
+      const app: Instance = await stage.start([worker], { queryTimeout: '2s' });
+      await app.publish('once');
+      await stage.untilEmpty();
 
-    expect(attempts).toEqual([1, 1]);
-    expect(await stage.count('outbox.dead_letters')).toBe(0);
-  });
+      expect(attempts).toEqual([1, 1]);
+      expect(await stage.count('outbox.dead_letters')).toBe(0);
+    },
+  );
 
   it('spends one after all if that happens every time', async () => {
     const stage = await createStage();
