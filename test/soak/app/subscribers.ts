@@ -44,13 +44,19 @@ export class Subscribers {
   }
 
   @OutboxSubscriber('payment.due', { name: 'charges' })
-  charge(payload: Message, message: OutboxMessage) {
-    return this.outbox.transaction(async (tx) => {
-      const values = [payload.id, Date.now(), message.attempt];
-      await tx.query('insert into charges (message, at, attempt) values ($1, $2, $3)', values);
-      await message.complete(tx);
-      misbehave(payload, message);
-    });
+  async charge(payload: Message, message: OutboxMessage) {
+    try {
+      await this.outbox.transaction(async (tx) => {
+        const values = [payload.id, Date.now(), message.attempt];
+        await tx.query('insert into charges (message, at, attempt) values ($1, $2, $3)', values);
+        await message.complete(tx);
+        misbehave(payload, message);
+      });
+    } catch (error) {
+      // The library logs only the first failure of a spell, and forgets all once the message is done.
+      console.log(`Message ${payload.id}, attempt ${message.attempt}: ${String(error)}`);
+      throw error;
+    }
   }
 
   private handle(payload: Message, message: OutboxMessage) {

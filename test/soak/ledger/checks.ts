@@ -4,7 +4,7 @@ import type { Evidence } from './ledger.js';
 export const MB = 2 ** 20;
 export const MAX_HEAP_GROWTH = 8 * MB;
 export const MAX_RSS = 512 * MB;
-/** 16 for transactions, 4 shared, heartbeat, listener, 2 for the reader, 4 for rebuilds, 4 probes. */
+/** 16 for transactions, 4 shared, heartbeat, listener, 5 for the change stream, and a few probes. */
 export const MAX_CONNECTIONS = 32;
 
 /** The evidence, indexed. */

@@ -12,9 +12,10 @@ export class SearchIndex {
     this.admit(calledAt);
     this.tables.clear();
     this.positions.clear();
-    for (const { table, rows } of pages) {
-      for (const row of rows.sort((a, b) => Number(a.id) - Number(b.id))) this.put(table, row);
-    }
+    // A snapshot comes in the order of the table's file, where space is used again.
+    const entries = pages.flatMap(({ table, rows }) => rows.map((row) => ({ table, row })));
+    entries.sort((a, b) => Number(a.row.id) - Number(b.row.id));
+    for (const { table, row } of entries) this.put(table, row);
   }
 
   apply(calledAt: string, changes: Change[]) {
