@@ -1,4 +1,4 @@
-import { errorChain } from '../error-chain.js';
+import { mentions } from '../error-chain.js';
 import { LeaseLostError } from '../errors.js';
 import { Delivery } from '../handling/delivery.js';
 import type { Outcome } from '../handling/outcome.js';
@@ -68,15 +68,11 @@ export class LeasedDelivery extends Delivery<ClaimedMessage> {
       // Sent even if the lease is known to be lost: its failure is what keeps `tx` from committing.
       await this.lease.completer(tx, this.lease.token, this.stored.seq);
     } catch (error) {
-      if (!mentionsLostLease(error)) throw error;
+      if (!mentions(error, LEASE_LOST_MESSAGE)) throw error;
       throw new LeaseLostError(
         `Message ${this.stored.id} cannot be completed: its lease is gone, or it is complete already`,
         { cause: error },
       );
     }
   }
-}
-
-function mentionsLostLease(error: unknown): boolean {
-  return errorChain(error).some(({ message }) => String(message).includes(LEASE_LOST_MESSAGE));
 }

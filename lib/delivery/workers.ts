@@ -83,7 +83,7 @@ export class Workers {
         this.holdings.finish(delivery, outcomes[index] as Outcome, now - startedAt),
       );
       this.signals.finished(now - startedAt);
-      this.context.runInAsyncScope(this.fill, this, now);
+      this.context.runInAsyncScope(() => this.fill(now));
     });
   }
 }
