@@ -5,7 +5,7 @@ import { InvalidOptionsError, OutboxError } from '../errors.js';
 import type { OutboxMessage } from '../message.js';
 import { callback, checked, flag, options, parseOptions } from '../options/validation.js';
 import { type RelayedMessage, toRelayedMessage } from './relayed-message.js';
-import { describeLossRisk, formatFor } from './transports.js';
+import { describeLossRisk, describeRecordRisk, formatFor } from './transports.js';
 
 /** The part of Nest's `ClientProxy` that a relay uses. */
 export interface RelayClient {
@@ -43,6 +43,7 @@ const optionsSchema = options({
 export class OutboxRelay {
   private readonly pattern: (message: RelayedMessage) => unknown;
   private readonly format: (message: RelayedMessage) => unknown;
+  private readonly allowUnconfirmed: boolean;
 
   constructor(
     private readonly client: RelayClient,
@@ -52,12 +53,8 @@ export class OutboxRelay {
     if (typeof client?.emit !== 'function') {
       throw new InvalidOptionsError(`${OWNER}: the first argument must be a ClientProxy`);
     }
-    const risk = describeLossRisk(client, format !== undefined);
-    if (risk && !allowUnconfirmed) {
-      throw new InvalidOptionsError(
-        `${OWNER}: ${risk}, or accept the loss with "allowUnconfirmed: true"`,
-      );
-    }
+    this.allowUnconfirmed = allowUnconfirmed;
+    this.refuse(describeLossRisk(client, format !== undefined));
     this.pattern =
       typeof pattern === 'function' ? pattern : ({ topic }): string => pattern ?? topic;
     this.format = format ?? formatFor(client);
@@ -68,13 +65,22 @@ export class OutboxRelay {
     const { signal } = message;
     signal.throwIfAborted();
     const relayed = toRelayedMessage(payload, message);
-    const sent$ = this.client.emit(this.pattern(relayed), this.format(relayed));
+    const record = this.format(relayed);
+    this.refuse(describeRecordRisk(this.client, record));
+    const sent$ = this.client.emit(this.pattern(relayed), record);
     try {
       await lastValueFrom(race(sent$, failOnAbort(signal)), { defaultValue: undefined });
     } catch (error) {
       signal.throwIfAborted();
       throw new RelayError(`The broker did not confirm the message: ${describe(error)}`);
     }
+  }
+
+  private refuse(risk: string | undefined): void {
+    if (!risk || this.allowUnconfirmed) return;
+    throw new InvalidOptionsError(
+      `${OWNER}: ${risk}, or accept the loss with "allowUnconfirmed: true"`,
+    );
   }
 }
 

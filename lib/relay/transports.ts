@@ -2,8 +2,12 @@ import type { RelayedMessage } from './relayed-message.js';
 
 interface TransportOptions {
   readonly persistent?: boolean;
+  readonly queueOptions?: { readonly durable?: boolean };
   readonly send?: { readonly acks?: number };
 }
+
+const MQTT_RISK =
+  'MQTT confirms nothing at QoS 0: give a "format" that builds a record with QoS 1 or 2';
 
 /** Why a send that this client reports as done may still be lost, if that is so. */
 export function describeLossRisk(client: object, formatted: boolean): string | undefined {
@@ -11,11 +15,14 @@ export function describeLossRisk(client: object, formatted: boolean): string | u
   if (extendsClass(client, 'ClientRMQ') && !options.persistent) {
     return 'RabbitMQ drops these messages when it restarts: set "persistent: true" in the client\'s options';
   }
+  if (extendsClass(client, 'ClientRMQ') && options.queueOptions?.durable === false) {
+    return 'RabbitMQ drops this queue when it restarts: remove "durable: false" from its "queueOptions"';
+  }
   if (isKafka(client) && options.send?.acks === 0) {
     return 'Kafka confirms nothing with "acks: 0": remove that from the client\'s options';
   }
   if (extendsClass(client, 'ClientMqtt') && !formatted) {
-    return 'MQTT confirms nothing at QoS 0: give a "format" that builds a record with QoS 1 or 2';
+    return MQTT_RISK;
   }
   const silent = ['ClientTCP', 'ClientRedis', 'ClientNats'].find((name) =>
     extendsClass(client, name),
@@ -24,6 +31,13 @@ export function describeLossRisk(client: object, formatted: boolean): string | u
     silent &&
     `${silent} cannot confirm that anything has stored a message: use a transport that can`
   );
+}
+
+/** The same for what only the formatted record shows. */
+export function describeRecordRisk(client: object, record: unknown): string | undefined {
+  if (!extendsClass(client, 'ClientMqtt')) return undefined;
+  if ((record as { options?: { qos?: number } } | null)?.options?.qos) return undefined;
+  return MQTT_RISK;
 }
 
 /** Nest takes an object with a `key` for a Kafka record, and that key picks the partition. */

@@ -5,6 +5,7 @@ import {
   ClientRedis,
   ClientRMQ,
   ClientTCP,
+  MqttRecordBuilder,
 } from '@nestjs/microservices';
 import { NEVER, of } from 'rxjs';
 import {
@@ -29,6 +30,11 @@ describe('OutboxRelay', () => {
 
   it.each<[string, () => RelayClient, string]>([
     ['RabbitMQ without persistence', () => new ClientRMQ({}), 'persistent: true'],
+    [
+      'a RabbitMQ queue that is not durable',
+      () => new ClientRMQ({ persistent: true, queueOptions: { durable: false } }),
+      'durable: false',
+    ],
     ['Kafka without acknowledgements', () => new ClientKafka({ send: { acks: 0 } }), 'acks: 0'],
     ['MQTT at its default QoS', () => new ClientMqtt({}), 'QoS 1'],
     ['NATS', () => new ClientNats({}), 'cannot confirm'],
@@ -38,6 +44,22 @@ describe('OutboxRelay', () => {
   ])('refuses %s unless the loss is accepted', (_name, client, advice) => {
     expect(() => new OutboxRelay(client())).toThrow(advice);
     expect(() => new OutboxRelay(client(), { allowUnconfirmed: true })).not.toThrow();
+  });
+
+  it('sends no MQTT record whose QoS is 0, whatever built it', async () => {
+    const emit = jest.fn(() => of(undefined));
+    const client = Object.assign(new ClientMqtt({}), { emit });
+    const forward = (qos: 0 | 1, allowUnconfirmed = false) =>
+      new OutboxRelay(client, {
+        format: (relayed) => new MqttRecordBuilder(relayed).setQoS(qos).build(),
+        allowUnconfirmed,
+      }).forward('payload', message());
+
+    await expect(forward(0)).rejects.toThrow('QoS 1');
+    expect(emit).not.toHaveBeenCalled();
+    await forward(1);
+    await forward(0, true);
+    expect(emit).toHaveBeenCalledTimes(2);
   });
 
   it('refuses wrong arguments', () => {
