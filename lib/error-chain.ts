@@ -29,7 +29,8 @@ export function mentions(error: unknown, text: string): boolean {
 /** Anything may be thrown, even a revoked proxy. This gives something that is safe to look at. */
 export function readable(thrown: unknown): unknown {
   try {
-    void (thrown instanceof OutboxError);
+    // What `instanceof` and the chain read.
+    OutboxError[Symbol.hasInstance](thrown);
     errorChain(thrown);
     return thrown;
   } catch {

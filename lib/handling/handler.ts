@@ -93,14 +93,16 @@ export class Handler {
       try {
         // The schema or an earlier call may have outlasted the timeout or the lease.
         for (const delivery of call.deliveries) delivery.throwIfAborted();
-        const run = this.around || this.hooks.around.length > 0 ? this.wrap : this.invoke;
         // A scope of its own, or what one handler puts in an AsyncLocalStorage would reach the next.
-        await new AsyncResource('OutboxHandler').runInAsyncScope(run, this, call);
+        await new AsyncResource('OutboxHandler').runInAsyncScope(this.call, undefined, call);
       } catch (error) {
         for (const delivery of call.deliveries) delivery.failure ??= { error };
       }
     }
   }
+
+  private readonly call = (call: Call): unknown =>
+    this.around || this.hooks.around.length > 0 ? this.wrap(call) : this.invoke(call);
 
   private invoke({ deliveries, payloads }: Call): unknown {
     const first = deliveries[0] as Delivery;
