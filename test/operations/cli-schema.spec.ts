@@ -101,3 +101,15 @@ it('fails on a role that does not exist, or a grant that had no effect', async (
     err: expect.stringContaining('owner'),
   });
 });
+
+it("refuses to grant on a schema that also holds the app's tables", async () => {
+  const db = await createDatabase();
+  await createRole(db, db.name);
+  await db.query('create schema shop; create table shop.salaries (amount int)');
+
+  const { err } = await cli(db.url, `migrate --schema shop --grant-to ${db.name}`);
+
+  expect(err).toContain('is shared with the app');
+  const allowed = `select has_table_privilege($1, 'shop.salaries', 'select') as allowed`;
+  expect(await db.query(allowed, [db.name])).toEqual([{ allowed: false }]);
+});

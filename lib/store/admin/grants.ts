@@ -10,7 +10,14 @@ export function grantStatements(schemaName: string, roleName: string): Sql[] {
     [sql`usage`, sql`sequences`],
     [sql`execute`, sql`functions`],
   ];
+  const refusal = `Schema "${schemaName}" is shared with the app, so a grant would cover its tables too. Give the outbox a schema of its own, or grant by hand`;
   return [
+    sql`do $$ begin
+  if ${schemaName === 'public'} or exists (select from pg_tables where schemaname = ${schemaName}
+    and not exists (select from ${s}.migrations where inventory ? ('table ' || tablename))
+    and tablename <> 'migrations')
+  then raise exception using message = ${refusal}; end if;
+end $$`,
     sql`grant usage on schema ${s} to ${role}`,
     ...rights.flatMap(([right, objects]) => [
       sql`grant ${right} on all ${objects} in schema ${s} to ${role}`,
