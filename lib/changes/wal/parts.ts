@@ -30,7 +30,8 @@ export interface Part {
   readonly unfinished: Commit | undefined;
 }
 
-export const PART_CHANGES = 2000;
+/** Larger parts outlive the young generation, and their garbage then adds over 100 MB to the process. */
+export const PART_CHANGES = 500;
 export const PART_BYTES = 4 * 2 ** 20;
 
 /** Gathers the messages of one stream into parts. */
