@@ -10,7 +10,7 @@ export const nextTurn$ = new Observable<void>((waiter) => {
 /** Lets one waiter sleep until a time that may move. Times are those of `performance.now()`. */
 export class Alarm {
   private recheck: (() => void) | undefined;
-  private soon: NodeJS.Immediate | undefined;
+  private scheduled = false;
 
   /** Emits once and completes, as soon as `dueAt()` has passed. */
   until(dueAt: () => number): Observable<void> {
@@ -43,8 +43,10 @@ export class Alarm {
 
   /** The same, in the event loop's next turn. */
   checkSoon(): void {
-    this.soon ??= setImmediate(() => {
-      this.soon = undefined;
+    if (this.scheduled) return;
+    this.scheduled = true;
+    setImmediate(() => {
+      this.scheduled = false;
       this.check();
     });
   }

@@ -15,7 +15,7 @@ const unobstructed = { ...ours((trial, open) => drainPast(trial, open)), label: 
 export const enduranceRows: Row[] = [
   {
     name: 'keys-blocked',
-    rounds: 1,
+
     entrants: [
       ours((trial, open) =>
         drainPast(trial, open, { count: 100_000, options: { key: 'blocked' } }),
