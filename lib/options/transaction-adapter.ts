@@ -2,7 +2,7 @@
  * Runs one statement in a transaction and resolves to its rows.
  *
  * `text` holds `$1`, `$2` and so on, each once and in order, and casts them itself, so every value
- * is bound as text. Every result column is text too.
+ * is bound as text. Its rows have one column, `result`, which is text too.
  */
 export type TransactionQuery = (
   text: string,

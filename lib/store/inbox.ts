@@ -21,7 +21,7 @@ export function recordInboxEntry(schema: Sql): Sql {
     insert into ${schema}.inbox (source, id, expires_at)
     values ($1::text, $2::text, clock_timestamp() + $3::text::float8 * interval '1 millisecond')
     on conflict do nothing
-    returning id`;
+    returning id as result`;
 }
 
 /** Removes up to `limit` expired entries. Several instances can run it without waiting. */

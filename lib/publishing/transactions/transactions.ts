@@ -8,6 +8,7 @@ import { kyselyAdapter } from './kysely.adapter.js';
 import { mikroOrmAdapter } from './mikro-orm.adapter.js';
 import { pgAdapter } from './pg.adapter.js';
 import { postgresJsAdapter } from './postgres-js.adapter.js';
+import { prismaOrmAdapter } from './prisma-orm.adapter.js';
 import { prismaAdapter } from './prisma.adapter.js';
 import { sequelizeAdapter } from './sequelize.adapter.js';
 import { typeOrmAdapter } from './typeorm.adapter.js';
@@ -17,6 +18,7 @@ const BUILT_IN = [
   pgAdapter,
   typeOrmAdapter,
   prismaAdapter,
+  prismaOrmAdapter,
   drizzleAdapter,
   kyselyAdapter,
   knexAdapter,

@@ -2,7 +2,10 @@ interface ServerError {
   code?: unknown;
   detail?: unknown;
   where?: unknown;
-  /** Where Prisma keeps the server's fields. */
+  /** Prisma 8 copies the server's fields, with the code here, and keeps the original as `cause`. */
+  sqlState?: unknown;
+  cause?: ServerError;
+  /** Where Prisma 7 keeps the server's fields. */
   meta?: { driverAdapterError?: { cause?: ServerError } };
 }
 
@@ -12,8 +15,9 @@ interface ServerError {
  */
 export function withoutRowData(error: unknown): unknown {
   const thrown = error as ServerError | undefined;
-  const fields = thrown?.meta?.driverAdapterError?.cause ?? thrown;
-  if (typeof fields?.code === 'string' && /^2[23]/.test(fields.code)) {
+  for (const fields of [thrown, thrown?.cause, thrown?.meta?.driverAdapterError?.cause]) {
+    const code = fields?.sqlState ?? fields?.code;
+    if (!fields || typeof code !== 'string' || !/^2[23]/.test(code)) continue;
     delete fields.detail;
     delete fields.where;
   }

@@ -142,7 +142,7 @@ export class MemberStatements {
   /** For the member's own transaction. The values: stream, member, reader, build, LSN, ordinal. */
   get completeText(): string {
     return `select ${this.schema.text}.complete_changes($1::text, $2::text, $3::text::uuid,
-      $4::text::uuid, $5::text::pg_lsn, $6::text::bigint)::text as done`;
+      $4::text::uuid, $5::text::pg_lsn, $6::text::bigint)::text as result`;
   }
 
   private update(name: string, assignments: Sql): Sql {

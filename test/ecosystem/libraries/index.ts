@@ -8,6 +8,7 @@ import type { Connect } from './library.js';
 import { connectMikroOrm } from './mikro-orm.js';
 import { connectPg } from './pg.js';
 import { connectPostgresJs } from './postgres-js.js';
+import { connectPrismaOrm } from './prisma-orm.js';
 import { connectPrisma } from './prisma.js';
 import { connectSequelize } from './sequelize.js';
 import { connectEntityManager, connectQueryRunner } from './typeorm.js';
@@ -22,6 +23,7 @@ export const libraries = {
   pg: connectPg(),
   TypeORM: connectEntityManager(load('typeorm')),
   Prisma: connectPrisma(),
+  'Prisma 8': connectPrismaOrm,
   Drizzle: connectDrizzle,
   Kysely: connectKysely(load('kysely')),
   Knex: connectKnex,

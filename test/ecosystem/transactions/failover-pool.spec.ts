@@ -3,7 +3,7 @@ import { createCluster, onCleanup, startApp, until } from '../../support/index.j
 import { type Connect, libraries, type Library } from '../libraries/index.js';
 import { subscriber } from '../subscriber.js';
 
-const ACCEPT_A_POOL = ['pg', 'TypeORM', 'Prisma', 'Drizzle', 'Kysely', 'Knex'] as const;
+const ACCEPT_A_POOL = ['pg', 'TypeORM', 'Prisma', 'Prisma 8', 'Drizzle', 'Kysely', 'Knex'] as const;
 
 describe('createFailoverPool across a promotion', () => {
   const connected = new Map<string, Library>();

@@ -11,7 +11,7 @@ import {
 import { type Connect, libraries, type Library, variants } from '../libraries/index.js';
 
 const transactions = new Transactions({ adapters: [] });
-const INSERT = 'insert into notes values ($1::text) returning note as stored_note';
+const INSERT = 'insert into notes values ($1::text) returning note as result';
 const write = (tx: unknown, note: string | null = 'note') =>
   transactions.query(tx, 'write()', INSERT, [note]);
 
@@ -51,14 +51,16 @@ describe.each(Object.entries<Connect>({ ...libraries, ...variants }))(
     it.each([null, '', '2024-01-01T00:00:00.000Z', '12', 'true', '{"a":1}', "$& $1 \\' ? :a"])(
       'binds %j unchanged',
       async (note) => {
-        expect(await library.transaction((tx) => write(tx, note))).toEqual([{ stored_note: note }]);
+        expect(await library.transaction((tx) => write(tx, note))).toEqual([{ result: note }]);
         expect(await notes()).toEqual([note]);
       },
     );
 
     it('gives no rows for a statement that has none', async () => {
       const none = (tx: unknown) =>
-        transactions.query(tx, 'read()', 'select note from notes where note = $1::text', ['x']);
+        transactions.query(tx, 'read()', 'select note as result from notes where note = $1::text', [
+          'x',
+        ]);
       expect(await library.transaction(none)).toEqual([]);
     });
 
