@@ -3,6 +3,7 @@ import { DiscoveryService } from '@nestjs/core';
 import { defineMember, type MemberDefinition } from '../changes/member-options.js';
 import { InvalidOptionsError } from '../errors.js';
 import { CHANGE_SUBSCRIBER } from './change-subscriber.decorator.js';
+import { isScoped, shapeOf } from './subscriber-host.js';
 
 /** Finds the app's change subscribers. It needs no database. */
 @Injectable()
@@ -13,12 +14,12 @@ export class ChangeExplorer {
     const members = new Map<string, { type: Function; definition: MemberDefinition }>();
     for (const wrapper of [...this.discovery.getProviders(), ...this.discovery.getControllers()]) {
       if (wrapper.isAlias) continue;
-      const type = (wrapper.instance as object | undefined)?.constructor ?? wrapper.metatype;
+      const type = (shapeOf(wrapper) as object | undefined)?.constructor;
       const metadata = type && Reflect.getMetadata(CHANGE_SUBSCRIBER, type);
       if (!type || !metadata) continue;
 
       const owner = `@ChangeSubscriber on ${type.name}`;
-      if (wrapper.isTransient || !wrapper.isDependencyTreeStatic()) {
+      if (isScoped(wrapper)) {
         throw new InvalidOptionsError(
           `${owner}: it keeps one copy in step, so it and its dependencies need the default scope`,
         );

@@ -7,6 +7,7 @@ import { resolveSubscriberOptions } from '../options/subscriber-options.js';
 import { checkedTopic } from '../publishing/define-topic.js';
 import type { Topic } from '../topic.js';
 import { createInvoker } from './invoker.js';
+import { refuseHiddenSubscribers } from './scoped-factories.js';
 import { type SubscriberHost, subscriberHosts } from './subscriber-host.js';
 import type { SubscriberMetadata, SubscriberMethod } from './subscriber-metadata.js';
 
@@ -20,6 +21,7 @@ export class SubscriberExplorer {
 
   explore(): SubscriberDefinition[] {
     const wrappers = [...this.discovery.getProviders(), ...this.discovery.getControllers()];
+    refuseHiddenSubscribers(wrappers);
     const places = new Map<string, string>();
     return subscriberHosts(wrappers).flatMap((host) =>
       host.methods.flatMap((method) =>

@@ -37,7 +37,7 @@ export function subscriberHosts(wrappers: readonly Wrapper[]): SubscriberHost[] 
 }
 
 /** A scoped factory has made nothing yet, so only a class as its token says what it will make. */
-function shapeOf(wrapper: Wrapper): unknown {
+export function shapeOf(wrapper: Wrapper): unknown {
   if (!isScoped(wrapper)) return wrapper.instance;
   const type = wrapper.isNotMetatype ? wrapper.token : wrapper.metatype;
   return typeof type === 'function' ? type.prototype : undefined;

@@ -18,6 +18,13 @@ export interface SubscriberMethod {
 
 const SUBSCRIBERS = Symbol.for('nestjs-pg-outbox:subscribers');
 
+const CLASS_NAMES = Symbol.for('nestjs-pg-outbox:subscriber-class-names');
+
+/** Of every decorated class that has been loaded, whether or not the app provides it. */
+export const subscriberClassNames = ((globalThis as { [CLASS_NAMES]?: Set<string> })[
+  CLASS_NAMES
+] ??= new Set<string>());
+
 type Declarations = Map<string | symbol, SubscriberMetadata[]>;
 
 /** Kept by method name, not on the function, which another decorator may replace. */
@@ -30,6 +37,7 @@ export function addSubscriberMetadata(
   // Decorators are applied from the bottom up.
   declarations.set(name, [metadata, ...(declarations.get(name) ?? [])]);
   Reflect.defineMetadata(SUBSCRIBERS, declarations, prototype);
+  subscriberClassNames.add(prototype.constructor.name);
 }
 
 /** An object's subscriber methods, inherited ones included. A subclass's decorators replace its parent's. */
@@ -45,7 +53,7 @@ export function subscriberMethodsOf(target: object): SubscriberMethod[] {
 }
 
 /** Some providers are proxies that throw when they are touched outside a request. */
-function prototypeOf(target: object): object | null {
+export function prototypeOf(target: object): object | null {
   try {
     return Reflect.getPrototypeOf(target);
   } catch {

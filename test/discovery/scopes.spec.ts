@@ -1,6 +1,6 @@
 import { Controller, Inject, Injectable, type ModuleMetadata, Scope } from '@nestjs/common';
 import { ContextIdFactory, ModuleRef, REQUEST } from '@nestjs/core';
-import { type OutboxMessage, OutboxSubscriber } from '../../lib/index.js';
+import { ChangeSubscriber, type OutboxMessage, OutboxSubscriber } from '../../lib/index.js';
 import { start } from './start.js';
 
 @Injectable({ scope: Scope.REQUEST })
@@ -36,6 +36,41 @@ async function handleThree(metadata: ModuleMetadata) {
   await app.handled(3);
   expect(new Set(runs.map((run) => run.handler)).size).toBe(3);
 }
+
+describe('a scoped factory', () => {
+  @ChangeSubscriber({ name: 'copy', tables: ['products'] })
+  class Copy {
+    apply() {}
+  }
+  const exported = { Handler };
+
+  it.each([
+    ['Handler', { scope: Scope.TRANSIENT, useFactory: () => new Handler() }],
+    ['Handler', { inject: [Tenant], useFactory: (t: Tenant) => new exported.Handler(t) }],
+    ['Copy', { scope: Scope.REQUEST, useFactory: () => new Copy() }],
+  ])('is refused when its token hides the subscriber %s', async (name, factory) => {
+    await expect(start({ providers: [Tenant, { provide: 'JOBS', ...factory }] })).rejects.toThrow(
+      new RegExp(`^${name} is a subscriber.*"JOBS".*"provide: ${name}"`),
+    );
+  });
+
+  it('is refused for a change subscriber, even under its class', async () => {
+    const factory = { provide: Copy, scope: Scope.REQUEST, useFactory: () => new Copy() };
+    await expect(start({ providers: [factory] })).rejects.toThrow('need the default scope');
+  });
+
+  it('may mention a subscriber that is imported and not provided', async () => {
+    const factory = { provide: 'label', scope: Scope.REQUEST, useFactory: () => Handler.name };
+    const app = await start({ providers: [factory] });
+    expect((await app.admin.stats()).subscriptions).toEqual([]);
+  });
+
+  it('may build a subscriber that is also provided', async () => {
+    const factory = { provide: 'spare', scope: Scope.REQUEST, useFactory: () => new Handler() };
+    await handleThree({ providers: [Tenant, RequestScoped, factory] });
+    for (const { handler } of runs) expect(handler).toBeInstanceOf(RequestScoped);
+  });
+});
 
 describe('a scoped subscriber', () => {
   it.each<[string, ModuleMetadata]>([
