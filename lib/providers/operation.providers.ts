@@ -4,14 +4,16 @@ import { OutboxEvents } from '../events/outbox-events.js';
 import { OutboxAdmin } from '../operations/admin/outbox-admin.js';
 import { OutboxHealthIndicator } from '../operations/health/outbox-health-indicator.js';
 import { EventLogger } from '../operations/logging/event-logger.js';
+import { commandLine } from '../operations/text/command-line.js';
 import { OUTBOX_SETTINGS, type OutboxSettings } from '../options/module-options.js';
 import { Database } from '../postgres/database.js';
 
 export const operationProviders: Provider[] = [
   {
     provide: EventLogger,
-    inject: [OutboxEvents],
-    useFactory: (events: OutboxEvents): EventLogger => new EventLogger(events),
+    inject: [OutboxEvents, OUTBOX_SETTINGS],
+    useFactory: (events: OutboxEvents, settings: OutboxSettings): EventLogger =>
+      new EventLogger(events, commandLine(settings.schema)),
   },
   {
     provide: OutboxAdmin,

@@ -2,7 +2,8 @@ import { jest } from '@jest/globals';
 import { OutboxEvents } from '../../lib/index.js';
 import { errorWithoutData } from '../../lib/operations/text/errors.js';
 import { FailureSpells } from '../../lib/operations/logging/failure-spells.js';
-import { createDatabase, startRelay, type TestApp, until } from '../support/index.js';
+import { createDatabase, startApp, startRelay, type TestApp, until } from '../support/index.js';
+import { cli } from './stage/cli.js';
 import { openShop, openShopWithSearch, reject, subscriber } from './stage/shop.js';
 
 function lines({ logs }: Pick<TestApp, 'logs'>, pattern: RegExp) {
@@ -34,6 +35,24 @@ it('writes one line when a handler starts failing and one when it stops, and no 
     ),
   ]);
   expect(JSON.stringify(shop.logs)).not.toContain('card');
+});
+
+it.each([
+  ['is failing', { delay: '1h' }],
+  ['is a dead letter', false],
+] as const)('ends the line "%s" with a command that shows the error', async (words, retry) => {
+  const failing = subscriber('refund', { name: 'refunds', retry }, () => {
+    throw new Error('Card 4111 has expired');
+  });
+  const db = await createDatabase();
+  const app = await startApp({ url: db.url, options: { schema: 'jobs' }, providers: [failing] });
+  await app.outbox.publish('refund', 'the payload', { standalone: true });
+  const line = await until(() => lines(app, new RegExp(words))[0]);
+  expect(line).not.toMatch(/Card|the payload/);
+
+  const { out } = await cli(db.url, line.split('run: npx nestjs-pg-outbox ')[1]!);
+  expect(out).toContain('Card 4111 has expired');
+  expect(out).toContain('the payload');
 });
 
 it('sums up a burst of dead letters, and keeps a hostile topic on one line', async () => {
@@ -116,6 +135,11 @@ it.each([
   [new TypeError('x\n    at secret (a.js:1:1)'), /^TypeError at .*logs\.spec\.ts/],
   [Object.assign(new Error('x\n    at secret (a.js:1:1)'), { message: 'x' }), /^Error/],
   [Object.assign(new Error('x'), { name: 'a secret', code: 'a secret' }), /^Error at/],
+  [new TypeError('secret', { cause: { code: 'ECONNREFUSED' } }), /^TypeError ECONNREFUSED at/],
+  [Object.assign(new Error('secret'), { code: 14 }), /^Error 14 at/],
+  [Object.assign(new Error('secret'), { code: '23505' }), /^Error 23505 at/],
+  [Object.assign(new Error('secret'), { code: 'RUNTIME.ABORTED' }), /^Error RUNTIME\.ABORTED at/],
+  [Object.assign(new Error('secret'), { code: 4111111111111111 }), /^Error at/],
   ['secret', /not an Error/],
   [{ name: 'secret' }, /not an Error/],
   [null, /not an Error/],

@@ -1,11 +1,18 @@
 import type { DeliveryEvent } from '../../events/delivery.events.js';
+import type { CommandLine } from '../text/command-line.js';
 import { errorMessage, errorWithoutData } from '../text/errors.js';
 import { counted, formatDuration } from '../text/quantities.js';
 import type { FailureSpells } from './failure-spells.js';
 import type { Lines } from './lines.js';
 import type { Log } from './log.js';
 
-export function deliveryLines(log: Log, spells: FailureSpells): Lines<DeliveryEvent> {
+export function deliveryLines(
+  log: Log,
+  spells: FailureSpells,
+  commandLine?: CommandLine,
+): Lines<DeliveryEvent> {
+  const pointer = (...words: string[]): string =>
+    commandLine ? `. For the message and its errors in full, run: ${commandLine(...words)}` : '';
   return {
     published: null,
     postponed: null,
@@ -14,7 +21,7 @@ export function deliveryLines(log: Log, spells: FailureSpells): Lines<DeliveryEv
       if (!spells.failed(subscription, message.id, delayMs)) return;
       log.write(
         'warn',
-        `Subscription "${subscription}" is failing: message ${message.id} on "${message.topic}" threw ${errorWithoutData(error)}, and is retried in ${formatDuration(delayMs)}. Each error is kept with its message, and not logged`,
+        `Subscription "${subscription}" is failing: message ${message.id} on "${message.topic}" threw ${errorWithoutData(error)}, and is retried in ${formatDuration(delayMs)}${pointer('pending', message.id, '--json')}`,
       );
     },
     handled({ subscription, message }) {
@@ -36,7 +43,7 @@ export function deliveryLines(log: Log, spells: FailureSpells): Lines<DeliveryEv
       const cause = error === undefined ? '' : `: ${errorWithoutData(error)}`;
       log.write(
         'error',
-        `Message ${message.id} on "${message.topic}" is a dead letter of subscription "${subscription}" (${reason})${cause}`,
+        `Message ${message.id} on "${message.topic}" is a dead letter of subscription "${subscription}" (${reason})${cause}${pointer('dead', 'show', message.id)}`,
       );
     },
     'lease-lost'({ subscription, messageIds }) {

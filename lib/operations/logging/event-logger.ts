@@ -1,5 +1,6 @@
 import type { OnApplicationShutdown } from '@nestjs/common';
 import type { OutboxEvent, OutboxEvents } from '../../events/outbox-events.js';
+import type { CommandLine } from '../text/command-line.js';
 import { changeLines } from './change-lines.js';
 import { deliveryLines } from './delivery-lines.js';
 import { FailureSpells } from './failure-spells.js';
@@ -7,13 +8,14 @@ import type { Lines } from './lines.js';
 import { Log } from './log.js';
 import { primaryLines } from './primary-lines.js';
 
-/** Turns events into log lines. It depends on nothing else, so it listens before the first event. */
+/** Turns events into log lines. It needs no database, so it listens before the first event. */
 export class EventLogger implements OnApplicationShutdown {
   private readonly log = new Log();
 
-  constructor(events: OutboxEvents) {
+  /** Without `commandLine`, as when there is no database, the lines name no command. */
+  constructor(events: OutboxEvents, commandLine?: CommandLine) {
     const lines: Lines<OutboxEvent> = {
-      ...deliveryLines(this.log, new FailureSpells()),
+      ...deliveryLines(this.log, new FailureSpells(), commandLine),
       ...primaryLines(this.log),
       ...changeLines(this.log),
     };

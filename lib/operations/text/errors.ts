@@ -34,12 +34,21 @@ export function errorType(error: unknown): string {
 export function errorWithoutData(error: unknown): string {
   if (error instanceof OutboxError && OWN_WORDS.has(error.name))
     return `${error.name}: ${error.message}`;
-  const { message, stack, code } = (error ?? {}) as Partial<Error> & { code?: unknown };
+  const { message, stack, cause } = (error ?? {}) as Partial<Error>;
   if (typeof stack !== 'string') return 'a value that is not an Error';
-  const hint = typeof code === 'string' && /^[A-Z\d_]{1,40}$/.test(code) ? ` ${code}` : '';
+  // fetch and several ORMs wrap the error that has the code.
+  const code = codeOf(error) ?? codeOf(cause);
+  const hint = code === undefined ? '' : ` ${code}`;
   // The stack starts with the message, whose lines may look like frames.
   const messageAt = typeof message === 'string' ? stack.indexOf(message) : -1;
   const frames = messageAt < 0 ? '' : stack.slice(messageAt + (message as string).length);
   const frame = /^ +(at (?!.*\bnode:).*:\d+:\d+\)?)$/m.exec(frames)?.[1];
   return `${errorType(error)}${hint}${frame ? ` ${frame}` : ''}`;
+}
+
+/** Only what looks like a constant: a name in capitals, a SQLSTATE or a short number. */
+function codeOf(error: unknown): string | undefined {
+  const { code } = (error ?? {}) as { code?: unknown };
+  if (typeof code !== 'string' && typeof code !== 'number') return undefined;
+  return /^([A-Z][A-Z\d_.]{0,39}|[A-Z\d]{1,5})$/.test(String(code)) ? String(code) : undefined;
 }
