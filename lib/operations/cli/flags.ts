@@ -1,7 +1,11 @@
 import type { parseArgs } from 'node:util';
 
 export const FLAGS = {
-  url: { type: 'string', value: 'url', help: 'The database. Default: DATABASE_URL' },
+  url: {
+    type: 'string',
+    value: 'url',
+    help: 'The database. Default: DATABASE_URL, also from ./.env',
+  },
   schema: { type: 'string', value: 'name', help: "The outbox's schema. Default: outbox" },
   timeout: { type: 'string', value: 'duration', help: 'Deadline of each statement. Default: 30s' },
   json: { type: 'boolean', help: 'Print JSON' },

@@ -9,6 +9,7 @@ import { pendingCommands } from './commands/pending.js';
 import { schemaCommands } from './commands/schema.js';
 import { status } from './commands/status.js';
 import { subscriptionCommands } from './commands/subscriptions.js';
+import type { Environment } from './database-url.js';
 import { doctor } from './doctor/doctor.js';
 import { CliError, ExitCode } from './exit.js';
 import { parseCommand } from './parse-command.js';
@@ -26,10 +27,7 @@ const COMMANDS: readonly Command[] = [
 ];
 
 /** Runs one command line, and gives its exit code. */
-export async function runCli(
-  args: readonly string[],
-  io: Streams & { readonly env: NodeJS.ProcessEnv },
-): Promise<number> {
+export async function runCli(args: readonly string[], io: Streams & Environment): Promise<number> {
   let target: Target | undefined;
   try {
     const parsed = parseCommand(args, COMMANDS);
@@ -38,7 +36,7 @@ export async function runCli(
       return args.length === 0 ? ExitCode.usage : ExitCode.done;
     }
     const { command, operands, flags } = parsed;
-    target = new Target(flags, io.env);
+    target = new Target(flags, io);
     const terminal = new Terminal(io, flags.yes === true);
     const report = await command.run({ operands, flags, target, terminal });
     io.stdout.write(flags.json ? `${printableJson(report.data)}\n` : render(report.text));

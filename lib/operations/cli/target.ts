@@ -6,6 +6,7 @@ import { inspectSchema, prepareSchema, SCHEMA_VERSION } from '../../store/migrat
 import { OutboxAdmin } from '../admin/outbox-admin.js';
 import { type CommandLine, commandLine } from '../text/command-line.js';
 import { errorMessage } from '../text/errors.js';
+import { databaseUrl, type Environment } from './database-url.js';
 import { CliError, ExitCode } from './exit.js';
 import type { Flags } from './flags.js';
 
@@ -23,7 +24,7 @@ export class Target {
 
   constructor(
     private readonly flags: Flags,
-    private readonly env: NodeJS.ProcessEnv,
+    private readonly environment: Environment,
   ) {
     const settings = parseOptions('Usage', settingsSchema, {
       schema: flags.schema,
@@ -35,13 +36,11 @@ export class Target {
   }
 
   get database(): Database {
-    // An empty --url, as from an unset variable, must not fall back to another database.
-    const connectionString = this.flags.url ?? this.env.DATABASE_URL;
-    if (!connectionString?.trim())
-      throw new CliError('Set DATABASE_URL, or pass --url', ExitCode.usage);
+    if (this.made) return this.made;
+    const connectionString = databaseUrl(this.flags.url, this.environment);
     const directUrl = this.flags['direct-url'];
     const direct = directUrl ? { connectionString: directUrl } : undefined;
-    return (this.made ??= new Database(
+    return (this.made = new Database(
       { connectionString, direct, queryTimeout: this.queryTimeout },
       () => {},
     ));

@@ -1,0 +1,45 @@
+import { spawnSync } from 'node:child_process';
+import { mkdtempSync, realpathSync, rmSync, writeFileSync } from 'node:fs';
+import { createRequire } from 'node:module';
+import { tmpdir } from 'node:os';
+import { join, resolve } from 'node:path';
+import { pathToFileURL } from 'node:url';
+import { createDatabase, onCleanup } from '../support/index.js';
+
+const tsx = pathToFileURL(createRequire(import.meta.url).resolve('tsx')).href;
+
+function migrate(file: string | undefined, env: NodeJS.ProcessEnv = {}, flags: string[] = []) {
+  const cwd = realpathSync(mkdtempSync(join(tmpdir(), 'env-file-')));
+  onCleanup(() => rmSync(cwd, { recursive: true }));
+  const path = join(cwd, '.env');
+  if (file !== undefined) writeFileSync(path, file);
+  const { status, stderr } = spawnSync(
+    process.execPath,
+    ['--import', tsx, resolve('lib/operations/cli/main.ts'), 'migrate', ...flags],
+    { cwd, encoding: 'utf8', env: { TSX_TSCONFIG_PATH: resolve('tsconfig.json'), ...env } },
+  );
+  return { status, stderr: stderr.replace(path, '<file>') };
+}
+
+it('takes the URL from ./.env, and says so', async () => {
+  const db = await createDatabase();
+  expect(migrate(`# The shop\nDATABASE_URL="${db.url}"\n`)).toEqual({
+    status: 0,
+    stderr: 'Using DATABASE_URL from <file>\n',
+  });
+  expect(await db.query("select from pg_namespace where nspname = 'outbox'")).toHaveLength(1);
+});
+
+it('prefers the variable and --url to the file, even when they are empty', async () => {
+  const { url } = await createDatabase();
+  expect(migrate('DATABASE_URL=wrong', { DATABASE_URL: url })).toEqual({ status: 0, stderr: '' });
+  expect(migrate(`DATABASE_URL=${url}`, { DATABASE_URL: '' }).status).toBe(2);
+  expect(migrate(`DATABASE_URL=${url}`, {}, ['--url', '']).status).toBe(2);
+});
+
+it.each([
+  [undefined, 'Set DATABASE_URL'],
+  ['DATABASE_URL=${SHOP_URL}', 'not expanded'],
+])('says what is missing when the file is %j', (file, advice) => {
+  expect(migrate(file)).toEqual({ status: 2, stderr: expect.stringContaining(advice) });
+});
