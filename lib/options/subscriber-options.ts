@@ -39,8 +39,8 @@ export type RetryFunction = (
 export interface SubscriberDefaults {
   /** Handlers running at once in this process. Default 10. */
   concurrency?: number;
-  /** When to try a failed message again; `false` never does. Default: 20 attempts, 1 s to 5 min apart. */
-  retry?: RetryOptions | RetryFunction | false;
+  /** When to try a failed message again: a number is `attempts`, and `false` never does. Default: 20 attempts, 1 s to 5 min apart. */
+  retry?: RetryOptions | number | RetryFunction | false;
   /** How soon a dead worker's messages return; it is renewed while a message is held. Default `'30s'`. */
   lease?: Duration;
   /** Deadline of each statement, at most `lease`. Default: the smaller of `'10s'` and `lease`. */
@@ -81,8 +81,17 @@ const backoffSchema = options({
 
 const retrySchema = v.lazy((input) => {
   if (input === false) return v.literal(false);
+  if (typeof input === 'number') {
+    return v.pipe(
+      integer(1, Infinity),
+      v.transform((attempts) => v.parse(backoffSchema, { attempts })),
+    );
+  }
   if (typeof input === 'object' && input !== null) return backoffSchema;
-  return checked<RetryFunction>('an object, a function or false', (f) => typeof f === 'function');
+  return checked<RetryFunction>(
+    'a number, an object, a function or false',
+    (f) => typeof f === 'function',
+  );
 });
 
 export const subscriberDefaultEntries = {
@@ -121,6 +130,8 @@ export function resolveSubscriberOptions(
   defaults: SubscriberDefaults,
 ): SubscriberSettings {
   const own = withoutUndefined(given ?? {});
+  // Spelled out before the merge, so that the module's delays still apply.
+  if (typeof own.retry === 'number') own.retry = { attempts: own.retry };
   const merged = { ...defaults, ...own };
   if (typeof defaults.retry === 'object' && own.retry && typeof own.retry === 'object') {
     merged.retry = { ...defaults.retry, ...withoutUndefined(own.retry) };

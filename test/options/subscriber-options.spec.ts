@@ -49,6 +49,13 @@ describe("a subscriber's options", () => {
     expect((await settingsOf({}, { retry: false })).retry).toBe(false);
   });
 
+  it('take a number as the attempts of retry, in the subscriber and in the module', async () => {
+    const retry = { attempts: 5, delay: 2000, factor: 2 };
+    expect(await settingsOf({ retry: 5 }, { retry: { delay: '2s' } })).toMatchObject({ retry });
+    expect(await settingsOf({ retry: { delay: '2s' } }, { retry: 5 })).toMatchObject({ retry });
+    expect(await settingsOf({}, { retry: 5 })).toMatchObject({ retry: { ...retry, delay: 1000 } });
+  });
+
   it("take the module's value for a field of retry that is undefined", async () => {
     const settings = await settingsOf(
       { retry: { attempts: undefined } },
@@ -67,7 +74,7 @@ describe("a subscriber's options", () => {
     [{ concurency: 2 }, '"concurency" is unknown (known: name, concurrency'],
     [{ concurrency: 1.5 }, '"concurrency" must be a whole number from 1 to'],
     [{ retry: true }, '"retry" must be'],
-    [{ retry: 3 }, '"retry" must be'],
+    [{ retry: 0 }, '"retry.attempts" must be a whole number from 1 to'],
     [{ retry: { attempts: 0 } }, '"retry.attempts" must be a whole number from 1 to'],
     [{ retry: { jitter: 20 } }, '"retry.jitter" must be a number from 0 to 1'],
     [{ retry: { factor: 0.5 } }, '"retry.factor" must be a number from 1 to'],
