@@ -76,7 +76,8 @@ export class Subscriber {
         ...context,
         settings,
         subscription: this,
-        mayEndExpiredLeases: () => !this.grace.active && !context.grace.active,
+        mayEndExpiredLeases: () =>
+          database.primary !== undefined && !this.grace.active && !context.grace.active,
         completer: (tx, token, seq) => {
           const { text, values } = statements.complete(this.id, token, seq);
           return transactions.query(tx, 'complete', text, values);

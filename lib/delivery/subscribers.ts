@@ -84,6 +84,8 @@ export class Subscribers implements Consumer {
       this.listener = new Listener(this.database, this.events, this.settings.schema, byTopic);
       this.listener.start();
       this.upkeep.add(this.poll().subscribe());
+      // Statements wait for a primary, so a short outage can pass with none of them failing.
+      this.upkeep.add(this.database.found$.subscribe(() => this.context.grace.outageEnded()));
     }
     this.upkeep.add(this.keepHouse().subscribe());
   }
