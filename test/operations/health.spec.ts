@@ -29,7 +29,9 @@ it('goes down while a pipeline is stuck, although the server answers', async () 
 it('is not ready without a primary, but alive, since a restart would not help', async () => {
   const db = await createDatabase();
   const relay = await startRelay(db.url);
-  const shop = await openShop({ db, url: `${relay.url}?connect_timeout=1` });
+  const url = new URL(relay.url);
+  url.searchParams.set('connect_timeout', '1');
+  const shop = await openShop({ db, url: url.href });
   const health = shop.get(OutboxHealthIndicator);
   relay.blackhole();
 

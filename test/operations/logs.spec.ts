@@ -93,7 +93,9 @@ it('writes one line for a trouble that many subscribers have many times, and one
 it('reports the loss and the return of the primary once each', async () => {
   const db = await createDatabase();
   const relay = await startRelay(db.url);
-  const shop = await openShop({ db, url: `${relay.url}?connect_timeout=1` });
+  const url = new URL(relay.url);
+  url.searchParams.set('connect_timeout', '1');
+  const shop = await openShop({ db, url: url.href });
   relay.blackhole();
   await until(() => lines(shop, /Lost/).length > 0);
   relay.restore();

@@ -63,7 +63,9 @@ it('uses the `direct` host that is the primary, and no other server', async () =
     return firstValueFrom(database.session({ purpose: 'test', direct: true }));
   };
 
-  expect((await connect(withHosts(url, silent, stranger, direct))).client.port).toBe(direct.port);
+  expect((await connect(withHosts(direct.url, silent, stranger, direct))).client.port).toBe(
+    direct.port,
+  );
   await expect(connect(`${stranger.url}?connect_timeout=2`)).rejects.toThrow(
     'another writable server',
   );

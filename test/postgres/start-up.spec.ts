@@ -48,7 +48,7 @@ it('does not wait when the login is refused', async () => {
 });
 
 it("keeps the password out of a transaction's client", async () => {
-  const password = new URL(serverUrl()).password || 'hunter2';
+  const password = decodeURIComponent(new URL(serverUrl()).password) || 'hunter2';
   const database = await openDatabase(serverUrl(), { connection: { password } });
   expect(await database.transaction((tx) => inspect(tx, { depth: null }))).not.toContain(
     `'${password}'`,
@@ -92,7 +92,7 @@ it('makes do with fewer connections than it would like', async () => {
 it('reports the role of each host without starting', async () => {
   const { url } = await createDatabase();
   const [open, closed] = [await startRelay(url), { port: await freePort() }];
-  const database = newDatabase(withHosts(url, closed, open), {
+  const database = newDatabase(withHosts(open.url, closed, open), {
     direct: { connectionString: open.url },
   });
   expect(await database.probeHosts()).toMatchObject([
