@@ -64,7 +64,9 @@ begin
 
   -- A bare claim need not wait for the disk: if a crash of the server loses it, its messages are
   -- delivered again. Keyed ones could then overlap, so they wait. The worker renews straight away.
-  v_durable := v_durable or (v_claim -> 'keyed' = 'true' or v_claim -> 'crashed' <> '[]') is true;
+  -- Whoever pays for a synchronous standby expects a failover to repeat nothing, so there all wait.
+  v_durable := v_durable or (v_claim -> 'keyed' = 'true' or v_claim -> 'crashed' <> '[]') is true
+    or current_setting('synchronous_standby_names') <> '';
   if not v_durable then v_result := to_jsonb(set_config('synchronous_commit', 'off', true)); end if;
   v_reply := jsonb_build_object('leases', v_leases, 'claim', v_claim, 'durable', v_durable);
   -- Thousands of failures make a reply that a silent client could leave half sent, under the lock.
