@@ -3,7 +3,7 @@ import { rename, rm } from 'node:fs/promises';
 import { promisify } from 'node:util';
 import { Copy } from '../../test/changes/support/copy.js';
 import { Stage } from '../../test/changes/support/stage.js';
-import { createCluster } from '../../test/support/index.js';
+import { createCluster, until } from '../../test/support/index.js';
 
 test('a server that crashes and recovers keeps the history', async () => {
   const cluster = await createCluster();
@@ -14,6 +14,8 @@ test('a server that crashes and recovers keeps the history', async () => {
   await stage.expectEqual(copy, 'a');
   await cluster.kill();
   await cluster.start();
+  // The test's own pool may not have noticed yet that its connections died.
+  await until(() => stage.query('select').catch(() => false));
   await stage.query('insert into a values (3)');
   await stage.expectEqual(copy, 'a');
   expect(copy.changes.map(({ op }) => op)).toEqual(['delete', 'insert']);
