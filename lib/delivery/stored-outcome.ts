@@ -1,7 +1,7 @@
 import { recordError } from '../encoding/error-record.js';
 import { OutboxError } from '../errors.js';
 import { outcomeOfFailure } from '../handling/retry-policy.js';
-import type { SubscriberSettings } from '../options/subscriber-options.js';
+import { DEFAULT_RETRY, type SubscriberSettings } from '../options/subscriber-options.js';
 import type { StoredOutcome } from '../store/exchange.js';
 import { databaseTrouble } from './database-trouble.js';
 import type { Settlement } from './lease.js';
@@ -23,9 +23,10 @@ export function toStoredOutcome(
 ): StoredOutcome {
   const { seq, details } = delivery.stored;
   // If `complete` committed, the row is gone and this does nothing. If not, its effects never happened.
+  // The app's retry function is not asked about a failure that most likely did not happen.
   const outcome =
     given.kind === 'handled'
-      ? outcomeOfFailure(typeof retry === 'function' ? DEFAULT_ON_ROLLBACK : retry, {
+      ? outcomeOfFailure(typeof retry === 'function' ? DEFAULT_RETRY : retry, {
           error: ROLLED_BACK,
           message: delivery.message,
           failingForMs: details?.failingForMs ?? 0,
@@ -53,6 +54,3 @@ export function toStoredOutcome(
     ? { seq, spent: true, error, delayMs: outcome.delayMs }
     : { seq, spent: true, error, reason: outcome.reason };
 }
-
-/** The app's retry function is not asked about a failure that most likely did not happen. */
-const DEFAULT_ON_ROLLBACK = { attempts: 20, delay: 1000, factor: 2, jitter: 0.2 };

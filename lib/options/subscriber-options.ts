@@ -79,6 +79,8 @@ const backoffSchema = options({
   maxElapsed: v.optional(duration(1, MAX_DELAY_MS)),
 });
 
+export const DEFAULT_RETRY: v.InferOutput<typeof backoffSchema> = v.parse(backoffSchema, {});
+
 const retrySchema = v.lazy((input) => {
   if (input === false) return v.literal(false);
   if (typeof input === 'number') {
