@@ -341,6 +341,21 @@ test('an idle member does not store its progress on every tick', async () => {
   expect(await stored('idle')).toBe(before);
 });
 
+test('a member shows as streaming only once it follows the slot', async () => {
+  const stage = await Stage.create();
+  const [copy, gate] = [new Copy(), new Gate()];
+  copy.onRebuild = gate.pass;
+  // With the next tick far off, the state is what the rebuild itself has stored.
+  const app = await stage.start({ copy: [copy, ['a']] }, { pollInterval: '1h' });
+  await until(() => gate.arrivals);
+  const blocker = await stage.db.pool.connect();
+  onCleanup(() => blocker.release(true));
+  await blocker.query('begin; select from outbox.change_completions for update');
+  gate.open();
+  await until(() => app.eventsOf('rebuild-finished').length);
+  expect(await stage.states(app)).not.toEqual({ copy: 'streaming' });
+});
+
 test('shutdown waits for a call, stores it, and gives up on one that outlasts the timeout', async () => {
   const stage = await Stage.create();
   const [prompt, stuck] = [new Copy(), new Copy()];

@@ -107,7 +107,7 @@ export class MemberStatements {
   }
 
   countRebuild(name: string, build: string): Sql {
-    const counted = sql`rebuilds = rebuilds + 1, rebuilt_at = now(), state = 'streaming'`;
+    const counted = sql`rebuilds = rebuilds + 1, rebuilt_at = now()`;
     return sql`${this.update(name, counted)} and build = ${build}`;
   }
 
