@@ -7,6 +7,8 @@ const REVISIT_WAIT_MS = 50;
 const RESCAN_INTERVAL_UNDER_BACKLOG_MS = 250;
 /** What scanning costs for each message that it finds, which is no waste. */
 const USEFUL_MS_PER_MESSAGE = 0.002;
+/** The same where the scan has spared the claim from looking up each key's head. */
+const USEFUL_MS_PER_KEYED_MESSAGE = 0.008;
 
 export type Scan = Pick<ClaimRequest, 'after' | 'tidy' | 'freedKeys'>;
 
@@ -24,11 +26,13 @@ export class ClaimCursor {
   private more = false;
   private wakeAt = 0;
   private haltedUntil = 0;
-  private readonly freedKeys = new Set<string>();
+  private freedKeys: readonly string[] = [];
   /** While a rescan is under way, the position that it has to regain. */
   private rescanUntil = 0;
   private rescannedAt = 0;
   private rescanAllowedAt = 0;
+  /** The last scan ran from the start and found its keys in order, which only such a scan can. */
+  private inOrder = false;
 
   /** When the next claim is due; Infinity until woken. */
   get dueAt(): number {
@@ -39,8 +43,9 @@ export class ClaimCursor {
     this.wakeAt = Math.min(this.wakeAt, at);
   }
 
-  free(key: string): void {
-    this.freedKeys.add(key);
+  free(keys: readonly string[]): void {
+    if (keys.length === 0) return;
+    this.freedKeys = this.freedKeys.concat(keys);
     this.wakeAt = 0;
   }
 
@@ -51,6 +56,11 @@ export class ClaimCursor {
   }
 
   begin(now: number): Scan {
+    if (this.inOrder && now >= this.rescanAllowedAt) {
+      this.position = this.rescanUntil = 0;
+      this.rescannedAt = now;
+      this.freedKeys = [];
+    }
     const overdue = now >= this.rescannedAt + RESCAN_INTERVAL_UNDER_BACKLOG_MS;
     if (
       now >= this.rescanAllowedAt &&
@@ -61,8 +71,8 @@ export class ClaimCursor {
       this.rescannedAt = now;
       this.position = 0;
     }
-    const freedKeys = this.freedKeys.size > 0 ? [...this.freedKeys] : undefined;
-    this.freedKeys.clear();
+    const freedKeys = this.freedKeys.length > 0 ? [...new Set(this.freedKeys)] : undefined;
+    this.freedKeys = [];
     this.wakeAt = Infinity;
     return { after: this.position, tidy: this.position < this.rescanUntil, freedKeys };
   }
@@ -72,11 +82,11 @@ export class ClaimCursor {
     this.untried = false;
     this.more = reply.more === true;
     this.caughtUp = !this.more && !reply.halted;
-    if (scan.tidy) {
-      const wastedMs = Math.max(
-        (reply.scanMs ?? 0) - (reply.count ?? 0) * USEFUL_MS_PER_MESSAGE,
-        0,
-      );
+    const rescanned = scan.tidy || (this.inOrder && scan.after === 0);
+    this.inOrder = Boolean(reply.keysInOrder);
+    if (rescanned) {
+      const usefulMs = this.inOrder ? USEFUL_MS_PER_KEYED_MESSAGE : USEFUL_MS_PER_MESSAGE;
+      const wastedMs = Math.max((reply.scanMs ?? 0) - (reply.count ?? 0) * usefulMs, 0);
       const allowedAt = Math.max(this.rescanAllowedAt, now) + wastedMs * RESCAN_COST_FACTOR;
       this.rescanAllowedAt = Math.min(allowedAt, now + MAX_RESCAN_WAIT_MS);
     }

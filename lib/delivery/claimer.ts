@@ -13,6 +13,8 @@ export class Claimer {
   readonly tokens: TokenMemory;
   /** Messages claimed so far. */
   claimed = 0;
+  /** The last claim's keys came up again and again, so what follows is likely more of the same. */
+  private keysRepeat = false;
   private mode: 'normal' | 'suspects' | 'stopped' = 'normal';
 
   constructor(
@@ -63,6 +65,7 @@ export class Claimer {
   apply(request: ClaimRequest, reply: ClaimReply, now: number): void {
     this.claimed += reply.count ?? 0;
     this.cursor.end(request, reply, now);
+    this.keysRepeat = 2 * (reply.keysInOrder ?? Infinity) <= (reply.count ?? 0);
     if (this.stopped) return;
     this.mode = reply.suspect ? 'suspects' : 'normal';
     // Only a further claim finds out that the last suspect is done.
@@ -76,6 +79,8 @@ export class Claimer {
   }
 
   private limit(): number {
+    // Those keys are running, so a claim ahead would scan the whole backlog for nothing.
+    if (this.keysRepeat && this.holdings.startable) return 0;
     if (this.mode === 'normal') return this.sizer.limit(this.holdings);
     const idle = this.holdings.waiting + this.holdings.busyWorkers === 0;
     return this.mode === 'suspects' && idle && this.quarantine.enter(this.onQuarantineTurn) ? 1 : 0;

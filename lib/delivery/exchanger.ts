@@ -3,17 +3,13 @@ import type { OutboxEvents } from '../events/outbox-events.js';
 import type { SubscriberSettings } from '../options/subscriber-options.js';
 import type { Database } from '../postgres/database.js';
 import type { Sql } from '../postgres/sql.js';
-import {
-  type ClaimedMessage,
-  exchange,
-  type ExchangeReply,
-  type ExchangeRequest,
-  readClaim,
-} from '../store/exchange.js';
+import { claimedMessages, type ClaimPart, readClaim } from '../store/read-claim.js';
+import { exchange, type ExchangeReply, type ExchangeRequest } from '../store/exchange.js';
 import type { Claimer } from './claimer.js';
-import type { Holdings, PendingWrite } from './holdings.js';
+import type { Holdings } from './holdings.js';
 import { type Completer, Lease } from './lease.js';
 import { reportDeadLetter } from './outcome-events.js';
+import type { PendingWrite } from './pending-write.js';
 
 export interface ExchangeContext {
   readonly database: Database;
@@ -27,7 +23,9 @@ export interface ExchangeContext {
 
 export interface Claim {
   readonly lease: Lease;
-  readonly messages: readonly ClaimedMessage[] | undefined;
+  readonly count: number;
+  readonly bytes: number;
+  readonly parts: readonly ClaimPart[] | null | undefined;
   readonly sentAt: number;
 }
 
@@ -66,17 +64,17 @@ export class Exchanger {
   }
 
   /** Puts a claim's messages in the buffer, after fetching them if they did not come with it. */
-  read({ lease, messages, sentAt }: Claim, generation: number): Observable<unknown> {
+  read({ lease, count, bytes, parts, sentAt }: Claim, generation: number): Observable<unknown> {
     const { database, schema, subscription, settings } = this.context;
     const options = { generation, timeoutMs: settings.queryTimeout };
-    const read$: Observable<readonly ClaimedMessage[]> = messages
-      ? of(messages)
-      : readClaim(database, schema, subscription.id, lease.token, options);
+    const read$ = parts
+      ? of(parts)
+      : readClaim(database, schema, subscription.id, { token: lease.token, count, bytes }, options);
     return read$.pipe(
       map((read) => {
         const now = performance.now();
         this.claimer.sizer.observeRoundTrip(now - sentAt);
-        this.holdings.fill(lease, read, now);
+        this.holdings.fill(lease, claimedMessages(read), now);
         if (this.claimer.stopped) this.holdings.releaseWaiting(lease);
       }),
     );
@@ -93,14 +91,10 @@ export class Exchanger {
   private request(writes: readonly PendingWrite[], now: number): ExchangeRequest {
     const { settings } = this.context;
     const { cursor, tokens } = this.claimer;
-    let released = false;
-    for (const { settlements } of writes) {
-      for (const { delivery, outcome } of settlements) {
-        if (delivery.stored.key !== null) cursor.free(delivery.stored.key);
-        // A claim also learns when the timer of a retry is due.
-        if (outcome.kind !== 'handled' || delivery.completing) cursor.wake(now);
-        released ||= outcome.kind === 'released';
-      }
+    for (const { write, freedKeys } of writes) {
+      cursor.free(freedKeys);
+      // A claim also learns when the timer of a retry is due.
+      if (write.outcomes?.length) cursor.wake(now);
     }
     // After trouble, leases are put right before a further claim can be left in doubt.
     const claiming = !tokens.unwritten && this.claimer.dueAt() <= now;
@@ -110,7 +104,7 @@ export class Exchanger {
       leases: writes.map(({ write }) => write),
       disowned: tokens.disowned(this.holdings.leases),
       claim: claiming ? this.claimer.request(now, this.context.mayEndExpiredLeases()) : undefined,
-      wakeOthers: this.claimer.stopped || released,
+      wakeOthers: this.claimer.stopped || writes.some(({ released }) => released),
     };
   }
 
@@ -130,15 +124,16 @@ export class Exchanger {
     }
     if (!claim || !reply.claim) return undefined;
 
-    const { crashed = [], count, bytes, messages } = reply.claim;
-    for (const letter of crashed) reportDeadLetter(events, settings.name, letter);
+    const { crashed, count, parts } = reply.claim;
+    for (const letter of crashed ?? []) reportDeadLetter(events, settings.name, letter);
     this.claimer.apply(claim, reply.claim, now);
     if (!count) return undefined;
     const lease = new Lease(claim.token, completer);
     lease.confirm(generation, sentAt, settings.lease);
     // The next commit that waits for the disk makes this claim durable too.
     if (!reply.durable) lease.renewAt = now;
-    this.holdings.add(lease, count, bytes ?? 0);
-    return { lease, messages, sentAt };
+    const bytes = reply.claim.bytes ?? 0;
+    this.holdings.add(lease, count, bytes);
+    return { lease, count, bytes, parts, sentAt };
   }
 }

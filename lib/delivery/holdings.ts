@@ -2,18 +2,12 @@ import { LeaseLostError } from '../errors.js';
 import type { OutboxEvents } from '../events/outbox-events.js';
 import { type Outcome, RELEASED } from '../handling/outcome.js';
 import type { SubscriberSettings } from '../options/subscriber-options.js';
-import type { ClaimedMessage, LeaseReply, LeaseWrite, StoredOutcome } from '../store/exchange.js';
+import type { ClaimedMessage } from '../store/read-claim.js';
+import type { LeaseReply } from '../store/exchange.js';
 import { ClaimBuffer } from './claim-buffer.js';
 import { type Lease, LeasedDelivery, type Settlement } from './lease.js';
 import { reportDeadLetter, reportOutcome } from './outcome-events.js';
-import { toStoredOutcome } from './stored-outcome.js';
-
-/** A write in flight, and the settlements that it carries. */
-export interface PendingWrite {
-  readonly lease: Lease;
-  readonly write: LeaseWrite;
-  readonly settlements: readonly Settlement[];
-}
+import { type PendingWrite, pendingWrite } from './pending-write.js';
 
 /** Everything that one subscriber holds, from its claim until its outcome is written. It outlives connections. */
 export class Holdings {
@@ -29,6 +23,13 @@ export class Holdings {
     private readonly settings: SubscriberSettings,
     private readonly events: OutboxEvents,
   ) {}
+
+  /** Whether a free worker would find a message, or will once a claim has been read. */
+  get startable(): boolean {
+    return (
+      this.buffer.peek() !== undefined || [...this.leases.values()].some(({ unread }) => unread)
+    );
+  }
 
   add(lease: Lease, count: number, bytes: number): void {
     lease.unread = { count, bytes };
@@ -100,8 +101,7 @@ export class Holdings {
       const renew = lease.generation !== generation || now >= lease.renewAt;
       const settlements = lease.unwritten.splice(0);
       if (!renew && settlements.length === 0) continue;
-      const write = { token: lease.token, renew, ...this.encode(settlements, generation) };
-      writes.push({ lease, write, settlements });
+      writes.push(pendingWrite(lease, renew, settlements, generation, this.settings.retry));
     }
     return writes;
   }
@@ -144,18 +144,6 @@ export class Holdings {
     this.waiting -= lease.unread?.count ?? 0;
     this.waitingBytes -= lease.unread?.bytes ?? 0;
     lease.unread = undefined;
-  }
-
-  private encode(settlements: readonly Settlement[], generation: number): Partial<LeaseWrite> {
-    if (settlements.length === 0) return {};
-    const handled: number[] = [];
-    const outcomes: StoredOutcome[] = [];
-    for (const settlement of settlements) {
-      const { delivery, outcome } = settlement;
-      if (outcome.kind === 'handled' && !delivery.completing) handled.push(delivery.stored.seq);
-      else outcomes.push(toStoredOutcome(settlement, generation, this.settings.retry));
-    }
-    return { handled: `{${handled.join(',')}}`, outcomes };
   }
 
   /** Lets the key's next message start, or gives back the rest of its run. */

@@ -2,7 +2,7 @@ import { mentions } from '../error-chain.js';
 import { LeaseLostError } from '../errors.js';
 import { Delivery } from '../handling/delivery.js';
 import type { Outcome } from '../handling/outcome.js';
-import type { ClaimedMessage } from '../store/exchange.js';
+import type { ClaimedMessage } from '../store/read-claim.js';
 import { LEASE_LOST_MESSAGE } from '../store/schema/settle-functions.js';
 
 /** Runs the statement of `complete` in the app's transaction. */

@@ -17,8 +17,8 @@ export interface WorkerSignals {
 
 /** Starts buffered messages, up to the subscriber's concurrency. */
 export class Workers {
-  private sliceEndsAt = 0;
-  private scheduled = false;
+  /** Set from the first start in a turn of the event loop until that turn ends. */
+  private sliceEndsAt: number | undefined;
   /** Made at start-up, so handlers never inherit the async context of whatever woke them. */
   private readonly context = new AsyncResource('OutboxWorkers');
 
@@ -29,33 +29,28 @@ export class Workers {
     private readonly signals: WorkerSignals,
   ) {}
 
-  start(): void {
-    const now = performance.now();
-    this.sliceEndsAt = now + TIME_SLICE_MS;
-    this.context.runInAsyncScope(() => this.fill(now));
+  start(now = performance.now()): void {
+    this.context.runInAsyncScope(this.fill, this, now);
   }
 
-  /** After the event loop has had its turn. */
-  private startSoon(): void {
-    if (this.scheduled) return;
-    this.scheduled = true;
+  private beginSlice(now: number): number {
     setImmediate(() => {
-      this.scheduled = false;
+      this.sliceEndsAt = undefined;
       this.start();
     });
+    return now + TIME_SLICE_MS;
   }
 
   private fill(since: number): void {
-    for (
-      let now = since;
-      this.holdings.busyWorkers < this.settings.concurrency;
-      now = performance.now()
-    ) {
-      if (!this.holdings.buffer.peek()) return;
-      if (now > this.sliceEndsAt) return this.startSoon();
+    const { holdings } = this;
+    for (let started = 0; holdings.busyWorkers < this.settings.concurrency; started++) {
+      if (!holdings.buffer.peek()) return;
+      const now = started === 0 ? since : performance.now();
+      if (now > (this.sliceEndsAt ?? Infinity)) return;
       const deliveries = this.take(now);
       if (deliveries.length === 0) return this.signals.unconfirmed();
       this.run(deliveries, now);
+      this.sliceEndsAt ??= this.beginSlice(now);
     }
   }
 
@@ -76,14 +71,14 @@ export class Workers {
 
   private run(deliveries: readonly LeasedDelivery[], startedAt: number): void {
     this.holdings.busyWorkers++;
-    void this.handler.run(deliveries).then((outcomes) => {
+    this.handler.run(deliveries, (outcomes) => {
       const now = performance.now();
       this.holdings.busyWorkers--;
       deliveries.forEach((delivery, index) =>
         this.holdings.finish(delivery, outcomes[index] as Outcome, now - startedAt),
       );
       this.signals.finished(now - startedAt);
-      this.context.runInAsyncScope(() => this.fill(now));
+      this.start(now);
     });
   }
 }

@@ -6,21 +6,23 @@ const NO_HEADERS: MessageHeaders = Object.freeze({});
 
 /** One delivery of a message to one handler: what the handler sees, and what it did through that. */
 export abstract class Delivery<Stored extends StoredMessage = StoredMessage> {
-  readonly message: OutboxMessage;
   /** Set by `message.fail`, or by a payload that is invalid. */
   failure: { readonly error: unknown } | undefined = undefined;
   /** Set when the library, not the handler, cut the run short. A failure then costs nothing. */
   interruption: Error | undefined = undefined;
   /** Whether the handler took its signal, and so may return half-way once that aborts. */
   listening = false;
-  // Made on demand: an AbortController costs more than the rest of a delivery.
+  // Made on demand: thousands of deliveries wait at once, and few handlers take their signal.
+  private delivered: OutboxMessage | undefined = undefined;
   private controller: AbortController | undefined = undefined;
 
   constructor(
     readonly stored: Stored,
-    subscription: string,
-  ) {
-    this.message = new DeliveredMessage(this, subscription);
+    private readonly subscription: string,
+  ) {}
+
+  get message(): OutboxMessage {
+    return (this.delivered ??= new DeliveredMessage(this, this.subscription));
   }
 
   /** Acknowledges the message inside `tx`, or inside the ambient transaction. */

@@ -29,24 +29,25 @@ export class Handler {
     }
   }
 
-  /** Takes one delivery, or up to a batch. Gives their outcomes in order, and never rejects. */
-  run(deliveries: readonly Delivery[]): Promise<Outcome[]> {
+  /** Takes one delivery, or up to a batch. Calls `done` once, later, with their outcomes in order. */
+  run(deliveries: readonly Delivery[], done: (outcomes: Outcome[]) => void): void {
     const { timeout } = this.definition.settings;
-    return new Promise((resolve) => {
-      let timedOut: HandlerTimeoutError | undefined;
-      const finish = (): void => {
-        clearTimeout(timer);
-        resolve(this.outcomesOf(deliveries, timedOut));
-      };
-      // A handler that ignores its signal keeps its lease and key for one more timeout.
-      const timer = setTimeout(() => {
-        if (timedOut) return finish();
-        timedOut = new HandlerTimeoutError(`The handler ran past its timeout of ${timeout} ms`);
-        for (const delivery of deliveries) delivery.abort(timedOut);
-        timer.refresh();
-      }, timeout).unref();
-      void this.attempt(deliveries).then(finish);
-    });
+    let timedOut: HandlerTimeoutError | undefined;
+    let finished = false;
+    const finish = (): void => {
+      if (finished) return;
+      finished = true;
+      clearTimeout(timer);
+      done(this.outcomesOf(deliveries, timedOut));
+    };
+    // A handler that ignores its signal keeps its lease and key for one more timeout.
+    const timer = setTimeout(() => {
+      if (timedOut) return finish();
+      timedOut = new HandlerTimeoutError(`The handler ran past its timeout of ${timeout} ms`);
+      for (const delivery of deliveries) delivery.abort(timedOut);
+      timer.refresh();
+    }, timeout).unref();
+    void this.attempt(deliveries).then(finish);
   }
 
   private outcomesOf(
@@ -73,23 +74,19 @@ export class Handler {
   }
 
   private async attempt(deliveries: readonly Delivery[]): Promise<void> {
-    const calls = new Map<string, Call>();
+    const valid: Call = { deliveries: [], payloads: [] };
     for (const delivery of deliveries) {
       try {
-        const schema = this.schemas.get(delivery.message.topic);
+        const schema = this.schemas.get(delivery.stored.topic);
         const decoded = decodePayload(delivery.stored.payload);
-        const payload = schema ? await validate(schema, decoded) : decoded;
-        // `around` sets up one message's context, so a batch must not mix contexts.
-        const context = this.around && deliveries.length > 1 ? contextOf(delivery.message) : '';
-        const call = calls.get(context);
-        call?.deliveries.push(delivery);
-        call?.payloads.push(payload);
-        if (!call) calls.set(context, { deliveries: [delivery], payloads: [payload] });
+        valid.payloads.push(schema ? await validate(schema, decoded) : decoded);
+        valid.deliveries.push(delivery);
       } catch (error) {
         delivery.failure = { error };
       }
     }
-    for (const call of calls.values()) {
+    if (valid.deliveries.length === 0) return;
+    for (const call of this.around && deliveries.length > 1 ? byContext(valid) : [valid]) {
       try {
         // The schema or an earlier call may have outlasted the timeout or the lease.
         for (const delivery of call.deliveries) delivery.throwIfAborted();
@@ -133,8 +130,18 @@ function messagesOf(deliveries: readonly Delivery[]): OutboxMessage[] {
   return deliveries.map((delivery) => delivery.message);
 }
 
-function contextOf({ headers }: OutboxMessage): string {
-  return JSON.stringify({ ...headers, traceparent: undefined, tracestate: undefined });
+/** `around` sets up one message's context, so a batch must not mix contexts. */
+function byContext({ deliveries, payloads }: Call): Call[] {
+  const calls = new Map<string, Call>();
+  deliveries.forEach((delivery, index) => {
+    const { headers } = delivery.message;
+    const context = JSON.stringify({ ...headers, traceparent: undefined, tracestate: undefined });
+    const call = calls.get(context) ?? { deliveries: [], payloads: [] };
+    call.deliveries.push(delivery);
+    call.payloads.push(payloads[index]);
+    calls.set(context, call);
+  });
+  return [...calls.values()];
 }
 
 async function validate(schema: StandardSchemaV1, payload: unknown): Promise<unknown> {

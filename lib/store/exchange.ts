@@ -1,9 +1,9 @@
 import { map, type Observable } from 'rxjs';
 import type { ErrorRecord } from '../encoding/error-record.js';
-import type { StoredMessage } from '../encoding/stored-message.js';
 import type { DeadLetterReason } from '../events/delivery.events.js';
 import type { BatchOptions, Database } from '../postgres/database.js';
 import { type Sql, sql } from '../postgres/sql.js';
+import type { ClaimPart } from './read-claim.js';
 
 /** Any outcome but plain success. With a `reason` it makes a dead letter; else the message goes back. */
 export interface StoredOutcome {
@@ -81,21 +81,19 @@ export interface ClaimReply {
   /** Whether the scan stopped before the end. */
   readonly more?: boolean;
   /** Whether the claim stopped at a suspect or, if `alone`, took one. */
-  readonly suspect?: boolean;
+  readonly suspect?: boolean | null;
   /** Work is left for a later scan: another transaction has it locked, or there is more to park. */
-  readonly revisit?: boolean;
+  readonly revisit?: boolean | null;
+  /** How many keys the claim has, if a scan from the start found them in order with no look-ups. */
+  readonly keysInOrder?: number | null;
   readonly scanMs?: number;
   readonly wakeInMs?: number | null;
-  readonly crashed?: readonly StoredDeadLetter[];
+  readonly crashed?: readonly StoredDeadLetter[] | null;
   /** How many messages were claimed, and about their size. */
   readonly count?: number | null;
   readonly bytes?: number | null;
   /** Present for a small claim. A larger one is fetched with `readClaim`. */
-  readonly messages?: readonly ClaimedMessage[];
-}
-
-export interface ClaimedMessage extends StoredMessage {
-  readonly seq: number;
+  readonly parts?: readonly ClaimPart[] | null;
 }
 
 export interface ExchangeReply {
@@ -118,17 +116,4 @@ export function exchange(
   return database
     .query<{ reply: ExchangeReply }>(statement, options)
     .pipe(map(([row]) => row?.reply as ExchangeReply));
-}
-
-export function readClaim(
-  database: Database,
-  schema: Sql,
-  subscriptionId: number,
-  token: string,
-  options: BatchOptions,
-): Observable<ClaimedMessage[]> {
-  return database.query(
-    sql`select * from ${schema}.read_claim(${subscriptionId}, ${token})`,
-    options,
-  );
 }

@@ -52,7 +52,7 @@ export class MemoryWorker {
         new MemoryDelivery(this.stored(entry), settings.name, (tx) => this.complete(entry, tx)),
     );
     const startedAt = performance.now();
-    const outcomes = await handler.run(deliveries);
+    const outcomes = await new Promise<Outcome[]>((done) => handler.run(deliveries, done));
     const durationMs = performance.now() - startedAt;
     for (const [index, entry] of entries.entries()) {
       await entry.lockedBy.ended();

@@ -1,6 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import type { ClientBase } from 'pg';
 import type { ClaimRequest, ExchangeReply, ExchangeRequest } from '../../lib/store/exchange.js';
+import { claimedMessages } from '../../lib/store/read-claim.js';
 
 export const TOPICS = ['a', 'b'];
 
@@ -53,8 +54,8 @@ export class ExchangeClient {
     return (await this.client.query(this.statement(changes))).rows[0].reply;
   }
 
-  async read(token: string): Promise<{ id: string; seq: number }[]> {
-    const text = 'select id, seq::int from outbox.read_claim($1, $2)';
-    return (await this.client.query(text, [this.subscription, token])).rows;
+  async read(token: string) {
+    const text = 'select * from outbox.read_claim($1, $2, 3)';
+    return claimedMessages((await this.client.query(text, [this.subscription, token])).rows);
   }
 }

@@ -7,6 +7,7 @@ import { claimFunctions } from '../schema/claim-functions.js';
 import { exchangeFunctions } from '../schema/exchange-functions.js';
 import { keyFunctions } from '../schema/key-functions.js';
 import { publishFunctions } from '../schema/publish-functions.js';
+import { readFunctions } from '../schema/read-functions.js';
 import { settleFunctions } from '../schema/settle-functions.js';
 import { subscriptionFunctions } from '../schema/subscription-functions.js';
 import { tables } from '../schema/tables.js';
@@ -21,6 +22,7 @@ const parts: readonly ((schema: Sql, schemaName: string) => Sql)[] = [
   settleFunctions,
   candidateFunctions,
   claimFunctions,
+  readFunctions,
   exchangeFunctions,
   inboxTable,
   changeTables,

@@ -1,11 +1,11 @@
 import { type Sql, sql } from '../../postgres/sql.js';
-import { isItem, milliseconds, pinnedPlans } from './fragments.js';
+import { milliseconds, pinnedPlans } from './fragments.js';
 
 /** A claim up to this size comes with the reply, which then still fits in a socket's buffer. */
 const INLINE_MESSAGES = 32;
 const INLINE_BYTES = 12_000;
 
-/** The two calls that a subscriber makes. The request and reply are typed in `exchange.ts`. */
+/** A subscriber's round trip. The request and reply are typed in `exchange.ts`. */
 export function exchangeFunctions(s: Sql): Sql {
   return sql`
 -- Renews, settles and claims under the subscription's lock. The reply is small and a large claim is
@@ -51,11 +51,12 @@ begin
   end if;
 
   if v_claim is not null then
-    v_claim := ${s}.claim(p_subscription, v_lease_ms, v_hold, v_claim);
+    v_claim := ${s}.claim(p_subscription, v_lease_ms, v_hold,
+      jsonb_populate_record(null::${s}.claim_request, v_claim));
     if (v_claim ->> 'count')::integer <= ${INLINE_MESSAGES}
       and (v_claim ->> 'bytes')::bigint <= ${INLINE_BYTES} then
-      select v_claim || jsonb_build_object('messages', jsonb_agg(m)) into v_claim
-      from ${s}.read_claim(p_subscription, (p -> 'claim' ->> 'token')::uuid) m;
+      select v_claim || jsonb_build_object('parts', jsonb_agg(part)) into v_claim
+      from ${s}.read_claim(p_subscription, (p -> 'claim' ->> 'token')::uuid, ${INLINE_MESSAGES}) part;
     end if;
   end if;
   if (p ->> 'wakeOthers')::boolean then
@@ -65,7 +66,7 @@ begin
   -- A bare claim need not wait for the disk: if a crash of the server loses it, its messages are
   -- delivered again. Keyed ones could then overlap, so they wait. The worker renews straight away.
   -- Whoever pays for a synchronous standby expects a failover to repeat nothing, so there all wait.
-  v_durable := v_durable or (v_claim -> 'keyed' = 'true' or v_claim -> 'crashed' <> '[]') is true
+  v_durable := v_durable or (v_claim -> 'keyed' = 'true' or v_claim -> 'crashed' @> '[{}]') is true
     or current_setting('synchronous_standby_names') <> '';
   if not v_durable then v_result := to_jsonb(set_config('synchronous_commit', 'off', true)); end if;
   v_reply := jsonb_build_object('leases', v_leases, 'claim', v_claim, 'durable', v_durable);
@@ -74,26 +75,6 @@ begin
     perform set_config('tcp_user_timeout', v_lease_ms::integer::text, true);
   end if;
   return v_reply;
-end $$;
-
--- The fields that most messages lack share one column, since each column costs the client time.
-create function ${s}.read_claim(p_subscription integer, p_token uuid)
-returns table (seq bigint, id uuid, topic text, key text, "createdAt" bigint, payload text,
-  details json) language plpgsql ${pinnedPlans} set work_mem = '32MB' as $$
-declare
-  v_lease ${s}.leases := ${s}.lease_of(p_subscription, p_token);
-begin
-  return query select d.seq, d.id, d.topic::text, d.key::text,
-    floor(1000 * date_part('epoch', d.created_at))::bigint, d.payload,
-    case when d.headers is not null or d.correlation_id is not null or d.errors is not null
-      or d.attempts > 0 then
-      json_build_object('headers', d.headers, 'correlationId', d.correlation_id,
-        'attempts', d.attempts,
-        'excused', jsonb_array_length(jsonb_path_query_array(d.errors,
-          '$[*] ? (@.excused == true && @.attempt == $n)', jsonb_build_object('n', d.attempts + 1))),
-        'failingForMs', 1000 * date_part('epoch', clock_timestamp() - d.first_failed_at)) end
-  from (select unnest(v_lease.tids), unnest(v_lease.seqs)) item(tid, seq),
-    lateral (select * from ${s}.deliveries d where ${isItem} offset 0) d;
 end $$;
 `;
 }

@@ -52,6 +52,25 @@ begin
   return v_unparked;
 end $$;
 
+-- For the candidates of a scan from the start, each with its own sequence value as its turn: how many
+-- keys they have, if nothing can come before them. Else null, and each key's head must be looked up.
+-- Timers are not indexed by key, so it gives up when they outnumber the candidates.
+create function ${s}.keys_in_order(p_subscription integer, p_topics text[], p_keys text[],
+  p_run integer) returns integer language plpgsql as $$
+begin
+  if exists (select from ${s}.deliveries where subscription_id = p_subscription and state = 'parked')
+    or exists (select from ${s}.dead_letters where subscription_id = p_subscription and holds_key)
+    or (select count(*) > cardinality(p_keys) or count(turn) > 0 from (
+      select turn from ${s}.deliveries where subscription_id = p_subscription and state = 'timer'
+      limit cardinality(p_keys) + 1) timer)
+    or ${s}.has_deliveries(p_subscription, array(select topic from ${s}.routes
+      where subscription_id = p_subscription and topic <> all (p_topics)))
+  then return null; end if;
+  return (select count(*) from (
+    select count(*) as run from (select unnest(p_keys) collate "C") k(key) where key is not null group by key
+  ) runs having max(run) <= p_run);
+end $$;
+
 -- Replaces the keyed candidates of a claim by runs taken from the head of each key, and adds runs
 -- of the keys in p_freed. Oldest first, up to p_limit; "skipped" is the oldest that had no room.
 create function ${s}.order_by_key(p_subscription integer, p_topics text[], p_freed text[],
