@@ -31,19 +31,42 @@ export interface OutgoingMessage<T = unknown> extends MessageOptions {
   payload: NoInfer<T>;
 }
 
-export interface EncodedMessage {
-  id: string;
-  topic: string;
-  payload: string;
-  key?: string;
+/** A class, since V8 learns to put a batch's object literals in old space, where they pin their payloads. */
+export class EncodedMessage {
+  readonly id: string = randomUUID();
+  readonly topic: string;
+  readonly payload: string;
+  readonly key: string | undefined;
   /** A JSON object; undefined if there are none. */
-  headers?: string;
-  correlationId?: string;
-  delayMs?: number;
+  readonly headers: string | undefined;
+  readonly correlationId: string | undefined;
+  readonly delayMs: number | undefined;
   /** ISO 8601. */
-  at?: string;
-  dedupeId?: string;
-  replace?: boolean;
+  readonly at: string | undefined;
+  readonly dedupeId: string | undefined;
+  readonly replace: boolean | undefined;
+
+  /** `topic` is the message's, already checked. */
+  constructor(
+    message: OutgoingMessage,
+    topic: string,
+    context: EncodingContext,
+    ambientHeaders: string | undefined,
+  ) {
+    const { headers, delay, at } = message;
+    if (delay != null && at != null) {
+      throw new InvalidMessageError('options "delay" and "at" exclude each other');
+    }
+    this.topic = topic;
+    this.payload = encodePayload(message.payload, context.maxPayloadBytes);
+    this.key = optionalId('option "key"', message.key);
+    this.headers = headers == null ? ambientHeaders : encodeHeaders(context.headers, headers);
+    this.correlationId = optionalId('option "correlationId"', message.correlationId);
+    this.delayMs = delay == null ? undefined : encodeDelay(delay);
+    this.at = at == null ? undefined : encodeInstant(at);
+    this.dedupeId = optionalId('option "dedupeId"', message.dedupeId);
+    this.replace = replacesDuplicate(message);
+  }
 }
 
 export interface EncodingContext {
@@ -64,33 +87,40 @@ export function encodeMessages(
   context: EncodingContext,
 ): EncodedMessage[] | Promise<EncodedMessage[]> {
   if (!Array.isArray(messages)) throw new InvalidMessageError('The messages must be an array');
-  const ambient = encodeHeaders(undefined, context.headers);
+  const ambient = context.headers == null ? undefined : encodeHeaders(undefined, context.headers);
   const encoded: EncodedMessage[] = [];
   const checks: Promise<void>[] = [];
+  let topic: string | undefined;
   for (let index = 0; index < messages.length; index++) {
-    const explain = (error: unknown): never => {
-      throw refusal(error, messages, index);
-    };
     try {
       const message: OutgoingMessage = messages[index];
-      const next = encodeMessage(message, context, ambient);
+      checkFields(message);
+      const name = topicName(message.topic);
+      if (topic === undefined || name !== topic) topic = storable('topic', name, MAX_TOPIC_BYTES);
+      const next = new EncodedMessage(message, topic, context, ambient);
       encoded.push(next);
       const check = checkSchema((message.topic as Topic).schema, next.payload);
-      if (check) checks.push(check.catch(explain));
+      if (check) checks.push(explained(check, messages, index));
     } catch (error) {
       // Nobody else will wait for the checks in flight.
       void Promise.allSettled(checks);
-      explain(error);
+      throw refusal(error, messages, index);
     }
   }
   return checks.length === 0 ? encoded : Promise.all(checks).then(() => encoded);
 }
 
-function encodeMessage(
-  message: OutgoingMessage,
-  context: EncodingContext,
-  ambientHeaders: string | undefined,
-): EncodedMessage {
+function explained(
+  check: Promise<void>,
+  messages: readonly OutgoingMessage[],
+  index: number,
+): Promise<void> {
+  return check.catch((error: unknown) => {
+    throw refusal(error, messages, index);
+  });
+}
+
+function checkFields(message: OutgoingMessage): void {
   if (typeof message !== 'object' || message === null) {
     throw new InvalidMessageError('it must be an object with a topic and a payload');
   }
@@ -100,22 +130,6 @@ function encodeMessage(
       `option ${JSON.stringify(field)} is unknown (known: tx, standalone, ${OPTIONS.join(', ')})`,
     );
   }
-  const { headers, delay, at } = message;
-  if (delay != null && at != null) {
-    throw new InvalidMessageError('options "delay" and "at" exclude each other');
-  }
-  return {
-    id: randomUUID(),
-    topic: storable('topic', topicName(message.topic), MAX_TOPIC_BYTES),
-    payload: encodePayload(message.payload, context.maxPayloadBytes),
-    key: optionalId('option "key"', message.key),
-    headers: headers == null ? ambientHeaders : encodeHeaders(context.headers, headers),
-    correlationId: optionalId('option "correlationId"', message.correlationId),
-    delayMs: delay == null ? undefined : encodeDelay(delay),
-    at: at == null ? undefined : encodeInstant(at),
-    dedupeId: optionalId('option "dedupeId"', message.dedupeId),
-    replace: replacesDuplicate(message),
-  };
 }
 
 /** The text, if PostgreSQL can store it unchanged. `what` names it in the error. */

@@ -45,8 +45,12 @@ export class OutboxService {
     options?: PublishOptions,
   ): Promise<string | null> {
     const target = checkTarget('publish', options);
-    const [id] = await this.send('publish', [{ ...options, topic, payload }], target);
-    return id ?? null;
+    const ids = await this.send(
+      'publish',
+      [Object.assign({}, options, { topic, payload })],
+      target,
+    );
+    return ids[0] ?? null;
   }
 
   /** Like `publish` for each message in turn, in one round trip. If any is invalid, none is written. */

@@ -27,31 +27,31 @@ export class PostgresPublisher extends Publisher {
     if (parts.length > 1 && target.standalone) {
       return this.database.transaction((tx) => this.write(messages, { tx }, call));
     }
-    const unwritten = new Set<string>();
+    let unwritten: Set<string> | undefined;
     for (const part of parts) {
-      const ids = await this.run(this.statements.enqueue(part), target, call);
-      for (const id of ids?.split(',') ?? []) unwritten.add(id);
+      const ids = resultOf(await this.run(this.statements.enqueue(part), target, call));
+      if (ids) unwritten = new Set([...(unwritten ?? []), ...ids.split(',')]);
     }
-    return messages.map(({ id }) => (unwritten.size > 0 && unwritten.has(id) ? null : id));
+    return messages.map(({ id }) => (unwritten?.has(id) ? null : id));
   }
 
   async cancel(topic: string, dedupeId: string, target: WriteTarget): Promise<boolean> {
-    return (await this.run(this.statements.cancel(topic, dedupeId), target, 'cancel')) === 'true';
+    const rows = await this.run(this.statements.cancel(topic, dedupeId), target, 'cancel');
+    return resultOf(rows) === 'true';
   }
 
   transaction<T>(work: TransactionWork<T>, timeoutMs: number | undefined): Promise<T> {
     return this.database.transaction(work, { timeoutMs });
   }
 
-  private async run(
-    { text, values }: Statement,
+  private run(
+    { text, values, whenPrepared }: Statement,
     target: WriteTarget,
     call: string,
-  ): Promise<string | null> {
-    const [row] = await (target.standalone
+  ): Promise<Record<string, unknown>[]> {
+    return target.standalone
       ? this.runStandalone(text, values)
-      : this.transactions.query(target.tx, call, text, values));
-    return (row?.result ?? null) as string | null;
+      : this.transactions.query(target.tx, call, text, values, whenPrepared);
   }
 
   private async runStandalone(
@@ -69,6 +69,10 @@ export class PostgresPublisher extends Publisher {
       });
     }
   }
+}
+
+function resultOf(rows: readonly Record<string, unknown>[]): string | null | undefined {
+  return rows[0]?.result as string | null | undefined;
 }
 
 /** Always at least one part, so that even an empty batch is refused without a transaction. */

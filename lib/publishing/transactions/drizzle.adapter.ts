@@ -23,6 +23,6 @@ export const drizzleAdapter: TransactionAdapter = {
     if (postgresJsAdapter.recognizes(client)) return postgresJsAdapter.open(client);
     if (!loans.has(session)) loans.set(session, client.release);
     if (loans.get(session) !== client.release) return undefined;
-    return (text, values) => queryPgClient(client, text, values);
+    return (...statement) => queryPgClient(client, ...statement);
   },
 };

@@ -15,7 +15,7 @@ export const knexAdapter: TransactionAdapter = {
     const knex = handle as Knex;
     if (!knex.isTransaction || knex.isCompleted()) return undefined;
     // A transaction's client always gives its one connection, which needs no release.
-    return async (text, values) =>
-      queryPgClient(await knex.client.acquireConnection(), text, values);
+    return async (...statement) =>
+      queryPgClient(await knex.client.acquireConnection(), ...statement);
   },
 };

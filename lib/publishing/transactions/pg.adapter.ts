@@ -1,9 +1,11 @@
-import type { ClientBase, Connection, Query } from 'pg';
+import type { ClientBase, Connection, Query, QueryResult } from 'pg';
 import { TransactionRequiredError } from '../../errors.js';
 import type { TransactionAdapter } from '../../options/transaction-adapter.js';
 import { guardedQuery } from './guarded-query.js';
 import { hasMethods } from './has-methods.js';
 import { PreparedStatements } from './prepared-statements.js';
+
+type Rows = Record<string, unknown>[];
 
 interface PgClient extends Pick<ClientBase, 'query'> {
   readonly connection: Connection;
@@ -20,7 +22,7 @@ export const pgAdapter: TransactionAdapter = {
   name: 'pg',
   recognizes: (handle) => isPgClient(handle) || 'totalCount' in handle,
   open: (handle) =>
-    isPgClient(handle) ? (text, values) => queryPgClient(handle, text, values) : undefined,
+    isPgClient(handle) ? (...statement) => queryPgClient(handle, ...statement) : undefined,
 };
 
 function isPgClient(handle: object): handle is PgClient {
@@ -32,26 +34,32 @@ function isPgClient(handle: object): handle is PgClient {
  * The adapters of libraries that are built on pg end here too. Going under the library keeps
  * payloads out of its query log, its errors and its rewriting of placeholders.
  */
-export async function queryPgClient(
+export function queryPgClient(
   client: object,
   text: string,
   values: (string | null)[],
-): Promise<Record<string, unknown>[]> {
-  if (!isPgClient(client)) {
-    throw new TransactionRequiredError(
-      'The transaction does not run on the JavaScript client of "pg". Use that driver, or add ' +
-        'yours with the "adapters" option',
-    );
-  }
-  const { connection } = client;
-  const statements = prepared.get(connection);
+  whenPrepared = text,
+): Promise<Rows> {
+  if (!isPgClient(client)) return Promise.reject(notPg());
+  const statements = prepared.get(client.connection);
   // The reported status is stale while a statement is in flight: that one may be the ROLLBACK.
-  if (statements && client.readyForQuery && client.getTransactionStatus?.() === 'T') {
-    return (await client.query({ name: statements.nameOf(text), text, values })).rows;
+  if (!statements || !client.readyForQuery || client.getTransactionStatus?.() !== 'T') {
+    return queryGuarded(client, text, values);
   }
+  const name = statements.nameOf(whenPrepared);
+  return client.query({ name, text: name ? whenPrepared : text, values }).then(rowsOf);
+}
+
+/** Has the server check for a transaction, and learns on first use whether names will last. */
+async function queryGuarded(
+  client: PgClient,
+  text: string,
+  values: (string | null)[],
+): Promise<Rows> {
+  const { connection } = client;
   const { query, results } = guardedQuery(text, values, {
     type: (client.constructor as { Query?: typeof Query }).Query,
-    after: statements ? undefined : 'select pg_backend_pid()::text as pid',
+    after: prepared.has(connection) ? undefined : 'select pg_backend_pid()::text as pid',
   });
   client.query(query);
   const [rows, backend] = await results;
@@ -61,4 +69,15 @@ export async function queryPgClient(
     prepared.set(connection, new PreparedStatements(connection, direct));
   }
   return rows;
+}
+
+function rowsOf({ rows }: QueryResult): Rows {
+  return rows;
+}
+
+function notPg(): TransactionRequiredError {
+  return new TransactionRequiredError(
+    'The transaction does not run on the JavaScript client of "pg". Use that driver, or add ' +
+      'yours with the "adapters" option',
+  );
 }

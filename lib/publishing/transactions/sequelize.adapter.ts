@@ -15,7 +15,7 @@ export const sequelizeAdapter: TransactionAdapter = {
   open(handle) {
     const { connection } = handle as Transaction;
     if (!connection || hasEnded(handle)) return undefined;
-    return (text, values) => queryPgClient(connection, text, values);
+    return (...statement) => queryPgClient(connection, ...statement);
   },
 };
 

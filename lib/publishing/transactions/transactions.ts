@@ -41,6 +41,7 @@ export class Transactions {
     call: string,
     text: string,
     values: (string | null)[],
+    whenPrepared?: string,
   ): Promise<Record<string, unknown>[]> {
     const handle = tx ?? this.settings.currentTransaction?.();
     const origin = tx === handle ? '"tx"' : 'the result of currentTransaction()';
@@ -52,7 +53,7 @@ export class Transactions {
     let cause: unknown;
     try {
       const query = adapter.open(handle);
-      if (query) return await query(text, values);
+      if (query) return await query(text, values, whenPrepared);
     } catch (error) {
       if ((error as { code?: unknown } | undefined)?.code !== NO_ACTIVE_TRANSACTION) {
         throw withoutRowData(error);

@@ -19,6 +19,6 @@ export const typeOrmAdapter: TransactionAdapter = {
       ? handle
       : (handle as { queryRunner?: QueryRunner }).queryRunner;
     if (!runner || runner.isReleased) return undefined;
-    return async (text, values) => queryPgClient(await runner.connect(), text, values);
+    return async (...statement) => queryPgClient(await runner.connect(), ...statement);
   },
 };

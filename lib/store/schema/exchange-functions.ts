@@ -63,10 +63,11 @@ begin
     perform ${s}.wake(topic) from ${s}.routes where subscription_id = p_subscription;
   end if;
 
-  -- A bare claim need not wait for the disk: if a crash of the server loses it, its messages are
+  -- A small, bare claim need not wait for the disk: if a crash of the server loses it, its messages are
   -- delivered again. Keyed ones could then overlap, so they wait. The worker renews straight away.
   -- Whoever pays for a synchronous standby expects a failover to repeat nothing, so there all wait.
-  v_durable := v_durable or (v_claim -> 'keyed' = 'true' or v_claim -> 'crashed' @> '[{}]') is true
+  v_durable := v_durable or (v_claim -> 'keyed' = 'true' or v_claim -> 'crashed' @> '[{}]'
+    or (v_claim ->> 'count')::integer > ${INLINE_MESSAGES}) is true
     or current_setting('synchronous_standby_names') <> '';
   if not v_durable then v_result := to_jsonb(set_config('synchronous_commit', 'off', true)); end if;
   v_reply := jsonb_build_object('leases', v_leases, 'claim', v_claim, 'durable', v_durable);

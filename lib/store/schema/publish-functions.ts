@@ -1,45 +1,16 @@
 import { join, Sql, sql } from '../../postgres/sql.js';
+import {
+  allColumns,
+  type Fields,
+  insertDeliveries,
+  insertPlain,
+  insertPlainBatch,
+  lines,
+  nextSeq,
+} from './delivery-inserts.js';
 import { among, milliseconds, pinnedPlans } from './fragments.js';
 
-/** A delivery's columns, from the fields of a message that are named with the prefix `m`. */
-function deliveryColumns(s: Sql, m: string, kind: 'plain' | 'any'): Record<string, string> {
-  const plain = {
-    state: "'ready'",
-    seq: `${m}seq`,
-    id: `${m}id`,
-    created_at: 'v_now',
-    due_at: 'v_now',
-    turn: `case when ${m}key is not null then ${m}seq end`,
-    announce: 'true',
-    topic: `${m}topic`,
-    key: `${m}key`,
-    correlation_id: `${m}correlation_id`,
-    headers: `${m}headers`,
-    payload: `${m}payload`,
-  };
-  if (kind === 'plain') return plain;
-  return {
-    ...plain,
-    state: `case when ${m}due > v_now then 'timer'::${s.text}.delivery_state else 'ready' end`,
-    due_at: `greatest(${m}due, v_now)`,
-    wake_at: `case when ${m}due > v_now then ${m}due end`,
-    turn: `case when ${m}due <= v_now then ${plain.turn} end`,
-    dedupe_id: `${m}dedupe_id`,
-    dedupe_slot: `case when ${m}dedupe_id is not null then 0 end`,
-  };
-}
-
-/** Inserts a delivery for each subscription of the topic, or one that waits for the first. */
-function insertDeliveries(
-  s: Sql,
-  columns: Record<string, string>,
-  messages: Sql = sql`select`,
-): Sql {
-  return sql`
-  insert into ${s}.deliveries (subscription_id, ${new Sql(Object.keys(columns).join(', '))})
-  select coalesce(r.subscription_id, 0), ${new Sql(Object.values(columns).join(', '))}
-  from (${messages}) m left join ${s}.routes r on r.topic = ${new Sql(columns.topic as string)}`;
-}
+const parameter: Fields = (field) => `p_${field}`;
 
 function dueTime(m: string): Sql {
   return sql`coalesce(${new Sql(m)}at, v_now + ${milliseconds(`${m}delay_ms`)}, v_now)`;
@@ -59,19 +30,24 @@ $$;`;
 }
 
 export function publishFunctions(s: Sql): Sql {
-  const columns = deliveryColumns(s, 'p_', 'any');
+  const columns = allColumns(s, parameter, 'v_now');
   const replaced = Object.keys(columns)
     .map((column) => `${column} = excluded.${column}`)
     .join(', ');
   return sql`
--- A message with no delay and no dedupe_id. Each expression here is set up anew in each transaction.
+-- These two keep a plan for a client that cannot prepare the same statement.
 create function ${s}.enqueue_plain(p_id uuid, p_topic text, p_payload text, p_key text,
   p_headers text, p_correlation_id text) returns text language plpgsql as $$
-declare
-  v_now timestamptz := clock_timestamp();
-  p_seq bigint := nextval('${s}.message_seq');
 begin
-  ${insertDeliveries(s, deliveryColumns(s, 'p_', 'plain'))};
+  ${insertPlain(s, parameter)};
+  return null;
+end $$;
+
+create function ${s}.enqueue_plain_batch(p_id text, p_topic text, p_payload text, p_key text[],
+  p_headers text[], p_correlation_id text[]) returns text language plpgsql
+set plan_cache_mode = force_generic_plan as $$
+begin
+  ${insertPlainBatch(s, parameter)};
   return null;
 end $$;
 
@@ -81,7 +57,7 @@ returns uuid language plpgsql as $$
 declare
   v_now timestamptz := clock_timestamp();
   p_due timestamptz := ${dueTime('p_')};
-  p_seq bigint := nextval('${s}.message_seq');
+  p_seq bigint := ${nextSeq(s)};
 begin
   if p_dedupe_id is null then
     ${insertDeliveries(s, columns)};
@@ -96,8 +72,8 @@ begin
   return case when found then p_id end;
 end $$;
 
--- Takes an array for each field, or null if no message has it. Payloads come one to a line, which
--- needs no escaping. p_announce lists a message of each topic. Gives the ids that were not written.
+-- Takes an array for each field, or null if no message has it. Payloads come one to a line.
+-- p_announce lists a message of each topic. Gives the ids that were not written.
 create function ${s}.enqueue_many(p_ids uuid[], p_topics text[], p_payloads text, p_keys text[],
   p_headers text[], p_correlation_ids text[], p_delays_ms float8[], p_ats timestamptz[],
   p_dedupe_ids text[], p_replace boolean[], p_announce uuid[]) returns text language plpgsql
@@ -111,8 +87,11 @@ begin
   end if;
   ${insertDeliveries(
     s,
-    { ...deliveryColumns(s, 'm.', 'any'), announce: among('m.id', 'p_announce').text },
-    sql`select *, nextval('${s}.message_seq') as seq, ${dueTime('')} as due from (${messageRows}) m`,
+    {
+      ...allColumns(s, (field) => `m.${field}`, 'v_now'),
+      announce: among('m.id', 'p_announce').text,
+    },
+    sql`select *, ${nextSeq(s)} as seq, ${dueTime('')} as due from (${messageRows}) m`,
   )};
   return null;
 end $$;
@@ -182,7 +161,7 @@ end $$;
 
 const messageRows: Sql = sql`
   select unnest(p_ids) as id, unnest(p_topics) as topic,
-    unnest(string_to_array(p_payloads collate "C", chr(10))) as payload, unnest(p_keys) as key,
+    ${lines(sql`p_payloads`)} as payload, unnest(p_keys) as key,
     unnest(p_headers) as headers, unnest(p_correlation_ids) as correlation_id,
     unnest(p_delays_ms) as delay_ms, unnest(p_ats) as at, unnest(p_dedupe_ids) as dedupe_id,
     unnest(p_replace) as replace`;

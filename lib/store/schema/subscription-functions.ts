@@ -1,4 +1,5 @@
 import { type Sql, sql } from '../../postgres/sql.js';
+import { insertMoved } from './delivery-inserts.js';
 import { inAnyState, messageSize, millisecondsUntil, pinnedPlans } from './fragments.js';
 
 export function subscriptionFunctions(s: Sql, schemaName: string): Sql {
@@ -50,12 +51,8 @@ begin
     delete from ${s}.deliveries
     where ctid = any (array(select tid from step where bytes_before < 32 * 1024 * 1024)) returning *
   ), adopted as (
-    insert into ${s}.deliveries (subscription_id, state, seq, id, created_at, due_at, wake_at, turn,
-      dedupe_slot, topic, key, dedupe_id, correlation_id, headers, payload)
-    select r.subscription_id, state, seq, id, created_at, due_at, wake_at, turn,
-      case when dedupe_id is not null then seq end, topic, key, dedupe_id, correlation_id, headers,
-      payload
-    from moved join ${s}.routes r using (topic) returning ctid as tid, dedupe_id
+    ${insertMoved(s, sql`r.subscription_id`, sql`moved join ${s}.routes r using (topic)`)}
+    returning ctid as tid, dedupe_id
   )
   select count(*), array_agg(tid) filter (where dedupe_id is not null) into v_moved, v_deduped
   from adopted;
@@ -109,12 +106,8 @@ begin
     delete from ${s}.deliveries where ctid = any (array(select ctid from ${s}.deliveries
       where subscription_id = p_subscription limit 1000 for update skip locked)) returning *
   )
-  insert into ${s}.deliveries (subscription_id, state, seq, id, created_at, due_at, wake_at, turn,
-    dedupe_slot, topic, key, dedupe_id, correlation_id, headers, payload)
-  select 0, state, seq, id, created_at, due_at, wake_at, turn,
-    case when dedupe_id is not null then seq end, topic, key, dedupe_id, correlation_id, headers,
-    payload
-  from stray where not exists (select from ${s}.routes r where r.topic = stray.topic)
+  ${insertMoved(s, sql`0`, sql`stray`)}
+  where not exists (select from ${s}.routes r where r.topic = stray.topic)
   on conflict do nothing;
 end $$;
 

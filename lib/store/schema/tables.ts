@@ -54,6 +54,11 @@ create table ${s}.deliveries (
   primary key (subscription_id, state, topic, seq)
 ) with (${eagerVacuum});
 
+-- No plan depends on these, and analyzing them would read and sort sampled payloads again and again.
+alter table ${s}.deliveries alter id set statistics 0, alter dedupe_id set statistics 0,
+  alter correlation_id set statistics 0, alter headers set statistics 0, alter errors set statistics 0,
+  alter payload set statistics 0;
+
 create index deliveries_timers on ${s}.deliveries (subscription_id, wake_at)
   where wake_at is not null;
 create index deliveries_keys on ${s}.deliveries (subscription_id, key, turn, due_at, seq)

@@ -4,7 +4,7 @@ import { messageMaker, range } from './messages.js';
 import { CONNECTIONS, inTransaction, openPool, perSecond, Track } from './track.js';
 
 const WARM_UP_MS = 2500;
-const MEASURED_MS = 1500;
+const MEASURED_MS = 2500;
 
 export const BARE_TABLE = 'create table bare (id bigserial primary key, topic text, payload json)';
 
