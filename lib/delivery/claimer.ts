@@ -1,5 +1,6 @@
 import type { SubscriberSettings } from '../options/subscriber-options.js';
 import type { ClaimReply, ClaimRequest } from '../store/exchange.js';
+import { Anticipation } from './anticipation.js';
 import { ClaimCursor } from './claim-cursor.js';
 import { ClaimSizer, MAX_CLAIM_BYTES } from './claim-sizer.js';
 import type { Holdings } from './holdings.js';
@@ -13,6 +14,7 @@ export class Claimer {
   readonly tokens: TokenMemory;
   /** Messages claimed so far. */
   claimed = 0;
+  private readonly anticipation = new Anticipation();
   /** The last claim's keys came up again and again, so what follows is likely more of the same. */
   private keysRepeat = false;
   private mode: 'normal' | 'suspects' | 'stopped' = 'normal';
@@ -41,12 +43,20 @@ export class Claimer {
     return this.limit() > 0 ? this.cursor.dueAt : Infinity;
   }
 
+  /** This process has published to one of the topics. True if that makes a claim due. */
+  anticipate(now: number): boolean {
+    if (!this.hungry || !this.anticipation.offer()) return false;
+    this.cursor.wake(now);
+    return true;
+  }
+
   request(now: number, endExpiredLeases: boolean): ClaimRequest {
     const { maxDeliveries, rateLimit } = this.settings;
     return {
       token: this.tokens.issue(),
       topics: this.topics,
       ...this.cursor.begin(now),
+      awaitCommit: this.anticipation.take(),
       limit: this.limit(),
       run: this.sizer.run(),
       maxBytes: MAX_CLAIM_BYTES,
@@ -65,6 +75,7 @@ export class Claimer {
   apply(request: ClaimRequest, reply: ClaimReply, now: number): void {
     this.claimed += reply.count ?? 0;
     this.cursor.end(request, reply, now);
+    if (request.awaitCommit) this.anticipation.observe(Boolean(reply.count));
     this.keysRepeat = 2 * (reply.keysInOrder ?? Infinity) <= (reply.count ?? 0);
     if (this.stopped) return;
     this.mode = reply.suspect ? 'suspects' : 'normal';

@@ -25,7 +25,7 @@ export interface Claim {
   readonly lease: Lease;
   readonly count: number;
   readonly bytes: number;
-  readonly parts: readonly ClaimPart[] | null | undefined;
+  readonly part: ClaimPart | null | undefined;
   readonly sentAt: number;
 }
 
@@ -64,11 +64,11 @@ export class Exchanger {
   }
 
   /** Puts a claim's messages in the buffer, after fetching them if they did not come with it. */
-  read({ lease, count, bytes, parts, sentAt }: Claim, generation: number): Observable<unknown> {
+  read({ lease, count, bytes, part, sentAt }: Claim, generation: number): Observable<unknown> {
     const { database, schema, subscription, settings } = this.context;
     const options = { generation, timeoutMs: settings.queryTimeout };
-    const read$ = parts
-      ? of(parts)
+    const read$ = part
+      ? of([part])
       : readClaim(database, schema, subscription.id, { token: lease.token, count, bytes }, options);
     return read$.pipe(
       map((read) => {
@@ -124,7 +124,7 @@ export class Exchanger {
     }
     if (!claim || !reply.claim) return undefined;
 
-    const { crashed, count, parts } = reply.claim;
+    const { crashed, count, part } = reply.claim;
     for (const letter of crashed ?? []) reportDeadLetter(events, settings.name, letter);
     this.claimer.apply(claim, reply.claim, now);
     if (!count) return undefined;
@@ -134,6 +134,6 @@ export class Exchanger {
     if (!reply.durable) lease.renewAt = now;
     const bytes = reply.claim.bytes ?? 0;
     this.holdings.add(lease, count, bytes);
-    return { lease, count, bytes, parts, sentAt };
+    return { lease, count, bytes, part, sentAt };
   }
 }

@@ -119,6 +119,11 @@ export class Subscriber {
     this.pace.check();
   }
 
+  /** In the event loop's next turn, by when the app has sent its commit. */
+  anticipate(): void {
+    if (this.claimer.anticipate(performance.now())) this.pace.checkSoon();
+  }
+
   async stop(deadline: AbortSignal, cutoff: AbortSignal): Promise<void> {
     this.claimer.stop();
     for (const lease of this.holdings.leases.values()) this.holdings.releaseWaiting(lease);

@@ -32,6 +32,8 @@ export interface ClaimRequest {
   readonly tidy: boolean;
   /** Keys that this worker has finished with, whose next messages may lie behind `after`. */
   readonly freedKeys: readonly string[] | undefined;
+  /** Whether to wait briefly for a publisher that is committing. */
+  readonly awaitCommit: boolean;
   readonly limit: number;
   /** Most messages of one key. */
   readonly run: number;
@@ -93,7 +95,7 @@ export interface ClaimReply {
   readonly count?: number | null;
   readonly bytes?: number | null;
   /** Present for a small claim. A larger one is fetched with `readClaim`. */
-  readonly parts?: readonly ClaimPart[] | null;
+  readonly part?: ClaimPart | null;
 }
 
 export interface ExchangeReply {

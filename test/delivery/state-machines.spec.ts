@@ -204,7 +204,7 @@ describe('a gate', () => {
       fc.property(fc.array(fc.tuple(events, fc.nat(30), fc.nat(50)), long), (history) => {
         let wakes = 0;
         const claimer = { hungry: true, claimed: 0 };
-        const gate = new Gate('topic', [{ claimer, wake: () => wakes++ }]);
+        const gate = new Gate('topic', [{ claimer, wake: () => wakes++, anticipate() {} }]);
         let now = 0;
         for (const [event, elapsedMs, claimed] of history) {
           const [wakesBefore, wasOpen] = [wakes, gate.state === 'open'];

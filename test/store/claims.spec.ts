@@ -83,6 +83,31 @@ describe('a claim', () => {
   });
 });
 
+describe('the read of a claim', () => {
+  it('keeps the order of the lease, and leaves out a row that another has replaced', async () => {
+    const { stage, worker, load, claim } = await connect();
+    await load(5);
+    await stage.query(`update outbox.deliveries set payload = seq::text where seq in (1, 4)`);
+    const { token } = await claim();
+    // As if message 2 had gone, and a later one had been given its tuple id.
+    await stage.query('update outbox.leases set seqs[2] = 99');
+    await stage.query(`update outbox.leases set keys = '{a,b,c,d,e}'`);
+    expect(await worker.read(token)).toMatchObject([
+      { seq: 1, key: 'a', payload: '1', id: expect.stringMatching(/1$/) },
+      { seq: 3, key: 'c', payload: '1', id: expect.stringMatching(/3$/) },
+      { seq: 4, key: 'd', payload: '4', id: expect.stringMatching(/4$/) },
+      { seq: 5, key: 'e', payload: '1', id: expect.stringMatching(/5$/) },
+    ]);
+  });
+
+  it('never gives a message the payload of another', async () => {
+    const { stage, load, claim } = await connect();
+    await load(2);
+    await stage.query(`update outbox.deliveries set payload = '7' || chr(30) || '8' where seq = 1`);
+    await expect(claim()).rejects.toThrow('U+001E');
+  });
+});
+
 describe('a token whose lease has ended', () => {
   it('can neither acknowledge, fail, renew nor complete a message that another now holds', async () => {
     const { stage, worker, load, claim } = await connect();

@@ -2,14 +2,14 @@ import { migrationSql } from '../../lib/index.js';
 import { createCluster, createDatabase, until } from '../support/index.js';
 import { claimRequest, ExchangeClient } from './exchange-client.js';
 
-it('commits a bare claim without waiting, unless it has a key or a standby is synchronous', async () => {
+it('commits a small claim without waiting, unless it has a key or a standby is synchronous', async () => {
   // "local" lets commits through although the standby that is named below never connects.
   const cluster = await createCluster({ synchronous_commit: 'local' });
   const db = await createDatabase(cluster.url);
   await db.query(migrationSql());
   const worker = await ExchangeClient.register(await db.pool.connect());
-  const claimIsDurable = async (key: string | null) => {
-    await db.query(`select outbox.publish('a', '1', key => $1)`, [key]);
+  const claimIsDurable = async (key: string | null, payload = '1') => {
+    await db.query(`select outbox.publish('a', $2, key => $1)`, [key, payload]);
     const { claim, durable } = await worker.exchange({ claim: claimRequest() });
     expect(claim?.count).toBe(1);
     return durable;
@@ -17,6 +17,7 @@ it('commits a bare claim without waiting, unless it has a key or a standby is sy
 
   expect(await claimIsDurable(null)).toBe(false);
   expect(await claimIsDurable('key')).toBe(true);
+  expect(await claimIsDurable(null, '1'.repeat(20_000))).toBe(true);
 
   await cluster.configure({ synchronous_standby_names: 'absent' });
   await until(async () => {

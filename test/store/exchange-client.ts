@@ -12,6 +12,7 @@ export function claimRequest(changes: Partial<ClaimRequest> = {}): ClaimRequest 
     after: 0,
     tidy: false,
     freedKeys: undefined,
+    awaitCommit: false,
     limit: 10,
     run: 1,
     maxBytes: 2 ** 23,

@@ -62,6 +62,10 @@ export class GateKeeper {
     this.alarm.check();
   }
 
+  published(topic: string): void {
+    this.gates.get(topic)?.published();
+  }
+
   private receive(payload: string): void {
     const gate = this.gates.get(payload.slice(1));
     if (!gate || payload.startsWith(Signal.proof)) return;

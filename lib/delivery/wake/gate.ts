@@ -11,6 +11,7 @@ const MAX_QUIET_MS = 1000;
 export interface Sleeper {
   readonly claimer: { readonly hungry: boolean; readonly claimed: number };
   wake(): void;
+  anticipate(): void;
 }
 
 /**
@@ -39,6 +40,12 @@ export class Gate {
     this.crowding = Math.max(this.crowding + (crowded ? 2 : -1), 0);
     if (now > this.burst.since + BURST_WINDOW_MS) this.burst = { since: now, count: 0 };
     this.overrun ||= ++this.burst.count >= BURST_LIMIT || this.crowding >= CROWDING_LIMIT;
+  }
+
+  /** This process has published, and will notify when it commits if the gate is still closed. */
+  published(): void {
+    if (this.state === 'open') return;
+    for (const sleeper of this.sleepers) sleeper.anticipate();
   }
 
   opened(now: number): void {

@@ -63,6 +63,11 @@ export class Listener {
       repeat({ delay: (tries) => timer(backoff(tries, PROOF_RETRY)) }),
     );
     this.running.add(pipeline$.subscribe());
+    this.running.add(
+      this.events.events$.subscribe((event) => {
+        if (event.type === 'published') this.keeper?.published(event.topic);
+      }),
+    );
   }
 
   async stop(): Promise<void> {

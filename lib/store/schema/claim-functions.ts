@@ -1,6 +1,11 @@
 import { Sql, sql } from '../../postgres/sql.js';
 import { TIMER_STEP } from './candidate-functions.js';
 import { among, inAnyState, messageSize, milliseconds, millisecondsUntil } from './fragments.js';
+import { claimPart } from './read-functions.js';
+
+/** A claim up to this size comes with the reply, which then still fits in a socket's buffer. */
+const INLINE_MESSAGES = 32;
+const INLINE_BYTES = 12_000;
 
 /** Callers hold the subscription's lock. The request and reply are `ClaimRequest` and `ClaimReply`. */
 export function claimFunctions(s: Sql): Sql {
@@ -48,7 +53,7 @@ end $$;
 
 create type ${s}.claim_request as (token uuid, topics text[], after bigint, tidy boolean,
   "freedKeys" text[], "limit" integer, run integer, "maxBytes" integer, "suspectAt" integer,
-  alone boolean, "maxDeliveries" integer, "rateLimit" jsonb);
+  alone boolean, "maxDeliveries" integer, "rateLimit" jsonb, "awaitCommit" boolean);
 
 create function ${s}.claim(p_subscription integer, p_lease_ms float8, p_hold boolean,
   p ${s}.claim_request) returns jsonb language plpgsql as $$
@@ -76,6 +81,7 @@ declare
   v_more boolean;
   v_suspect boolean;
   v_revisit boolean;
+  v_part jsonb;
 begin
   select * into v_agenda from ${s}.agenda(p_subscription, p.topics);
   if v_agenda.halted is not false then return '{"halted": true}'; end if;
@@ -188,10 +194,14 @@ begin
       insert into ${s}.rate_grants (subscription_id, granted_at, token, messages)
       values (p_subscription, clock_timestamp(), p.token, cardinality(v_seqs));
     end if;
+    if cardinality(v_seqs) <= ${INLINE_MESSAGES} and v_bytes <= ${INLINE_BYTES} then
+      select to_jsonb(part) into v_part from (${claimPart(s, (column) => `v_${column}`)}) part;
+    end if;
   end if;
 
   return jsonb_build_object('count', cardinality(v_seqs), 'bytes', v_bytes, 'position', v_position,
-    'more', v_more, 'suspect', v_suspect, 'keyed', v_keyed and v_seqs is not null,
+    'more', v_more, 'suspect', v_suspect, 'part', v_part,
+    'mustLast', v_seqs is not null and (v_keyed or v_part is null),
     'keysInOrder', v_key_count, 'crashed', v_crashed, 'scanMs', v_scan_ms, 'revisit', v_revisit,
     'wakeInMs', case when least(v_agenda.timer_at, v_agenda.expiry_at) > v_now
       then ${millisecondsUntil('least(v_agenda.timer_at, v_agenda.expiry_at)')} end);

@@ -38,6 +38,14 @@ end $$;
 create constraint trigger announce after insert or update of id on ${s}.deliveries
   deferrable initially deferred for each row when (new.announce) execute function ${s}.announce();
 
+-- Waits, but not long, for the publisher that is committing a notification, if there is one.
+create function ${s}.await_commit() returns void language plpgsql set lock_timeout = 10 as $$
+begin
+  perform pg_advisory_xact_lock_shared(${s}.gate(''));
+  raise lock_not_available; -- only an error lets go of the lock before the transaction ends
+exception when lock_not_available then null;
+end $$;
+
 -- 'held' by this session now, 'covered' by another sleeper, or still 'open' as a publisher commits.
 -- It never waits: a session that waits gets no notifications.
 create function ${s}.close_gate(p_topic text) returns text language sql as $$

@@ -1,0 +1,31 @@
+const MAX_SKIPS = 63;
+
+/**
+ * When this process publishes to one of its own sleeping subscribers, the commit usually follows at
+ * once. A claim that is sent then and waits for that commit on the server saves the notification's
+ * round trip. One that finds nothing was a waste, so each miss in a row doubles the chances let pass.
+ */
+export class Anticipation {
+  private asked = false;
+  private skips = 0;
+  private skipsAfterMiss = 0;
+
+  /** Whether this publish is to be anticipated. */
+  offer(): boolean {
+    if (this.skips === 0) return (this.asked = true);
+    this.skips--;
+    return false;
+  }
+
+  /** Whether the claim that is being made should wait for a commit. */
+  take(): boolean {
+    const { asked } = this;
+    this.asked = false;
+    return asked;
+  }
+
+  observe(found: boolean): void {
+    this.skips = found ? 0 : this.skipsAfterMiss;
+    this.skipsAfterMiss = found ? 0 : Math.min(2 * this.skips + 1, MAX_SKIPS);
+  }
+}
