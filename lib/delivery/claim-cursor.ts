@@ -8,7 +8,7 @@ const RESCAN_INTERVAL_UNDER_BACKLOG_MS = 250;
 /** What scanning costs for each message that it finds, which is no waste. */
 const USEFUL_MS_PER_MESSAGE = 0.002;
 /** The same where the scan has spared the claim from looking up each key's head. */
-const USEFUL_MS_PER_KEYED_MESSAGE = 0.008;
+const USEFUL_MS_PER_KEYED_MESSAGE = 0.005;
 
 export type Scan = Pick<ClaimRequest, 'after' | 'tidy' | 'freedKeys'>;
 

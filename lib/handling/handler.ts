@@ -1,14 +1,13 @@
 import { AsyncResource } from 'node:async_hooks';
 import type { StandardSchemaV1 } from '@standard-schema/spec';
-import { decodePayload } from '../encoding/payload-codec.js';
-import { describeIssues } from '../encoding/schema-issues.js';
 import { readable } from '../error-chain.js';
 import { OutboxError } from '../errors.js';
 import type { HandlerHook, OutboxHooks } from '../hooks.js';
 import type { OutboxMessage } from '../message.js';
 import type { Around } from '../options/module-options.js';
+import { byContext, type Call, decode, messagesOf, validate, withoutFailed } from './call.js';
 import type { Delivery } from './delivery.js';
-import { HandlerTimeoutError, InvalidPayloadError } from './handler-errors.js';
+import { HandlerTimeoutError } from './handler-errors.js';
 import { HANDLED, type Outcome, RELEASED } from './outcome.js';
 import { outcomeOfFailure } from './retry-policy.js';
 import type { SubscriberDefinition } from './subscriber-definition.js';
@@ -73,28 +72,42 @@ export class Handler {
     });
   }
 
-  private async attempt(deliveries: readonly Delivery[]): Promise<void> {
-    const valid: Call = { deliveries: [], payloads: [] };
-    for (const delivery of deliveries) {
+  private attempt(deliveries: readonly Delivery[]): Promise<unknown> {
+    const call: Call = { deliveries, payloads: deliveries.map(decode) };
+    const mixesContexts = this.around !== undefined && deliveries.length > 1;
+    return this.schemas.size > 0 || mixesContexts
+      ? this.validateAndMake(call, mixesContexts)
+      : this.make(call);
+  }
+
+  private async validateAndMake(call: Call, mixesContexts: boolean): Promise<void> {
+    for (const [index, delivery] of call.deliveries.entries()) {
+      const schema = this.schemas.get(delivery.stored.topic);
       try {
-        const schema = this.schemas.get(delivery.stored.topic);
-        const decoded = decodePayload(delivery.stored.payload);
-        valid.payloads.push(schema ? await validate(schema, decoded) : decoded);
-        valid.deliveries.push(delivery);
+        if (schema && !delivery.failure)
+          call.payloads[index] = await validate(schema, call.payloads[index]);
       } catch (error) {
         delivery.failure = { error };
       }
     }
-    if (valid.deliveries.length === 0) return;
-    for (const call of this.around && deliveries.length > 1 ? byContext(valid) : [valid]) {
-      try {
-        // The schema or an earlier call may have outlasted the timeout or the lease.
-        for (const delivery of call.deliveries) delivery.throwIfAborted();
-        // A scope of its own, or what one handler puts in an AsyncLocalStorage would reach the next.
-        await new AsyncResource('OutboxHandler').runInAsyncScope(this.call, undefined, call);
-      } catch (error) {
-        for (const delivery of call.deliveries) delivery.failure ??= { error };
-      }
+    for (const part of mixesContexts ? byContext(call) : [call]) await this.make(part);
+  }
+
+  /** Leaves out the deliveries whose payloads are invalid. It never rejects. */
+  private make(given: Call): Promise<unknown> {
+    const call = withoutFailed(given);
+    if (call.deliveries.length === 0) return Promise.resolve();
+    const fail = (error: unknown): void => {
+      for (const delivery of call.deliveries) delivery.failure ??= { error };
+    };
+    try {
+      // The schema or an earlier call may have outlasted the timeout or the lease.
+      call.deliveries.forEach((delivery) => delivery.throwIfAborted());
+      // A scope of its own, or what one handler puts in an AsyncLocalStorage would reach the next.
+      const result = new AsyncResource('OutboxHandler').runInAsyncScope(this.call, undefined, call);
+      return Promise.resolve(result).catch(fail);
+    } catch (error) {
+      return Promise.resolve(fail(error));
     }
   }
 
@@ -119,37 +132,6 @@ export class Handler {
       async () => this.invoke(call),
     )();
   }
-}
-
-interface Call {
-  readonly deliveries: Delivery[];
-  readonly payloads: unknown[];
-}
-
-function messagesOf(deliveries: readonly Delivery[]): OutboxMessage[] {
-  return deliveries.map((delivery) => delivery.message);
-}
-
-/** `around` sets up one message's context, so a batch must not mix contexts. */
-function byContext({ deliveries, payloads }: Call): Call[] {
-  const calls = new Map<string, Call>();
-  deliveries.forEach((delivery, index) => {
-    const { headers } = delivery.message;
-    const context = JSON.stringify({ ...headers, traceparent: undefined, tracestate: undefined });
-    const call = calls.get(context) ?? { deliveries: [], payloads: [] };
-    call.deliveries.push(delivery);
-    call.payloads.push(payloads[index]);
-    calls.set(context, call);
-  });
-  return [...calls.values()];
-}
-
-async function validate(schema: StandardSchemaV1, payload: unknown): Promise<unknown> {
-  const result = await schema['~standard'].validate(payload);
-  if (!result.issues) return result.value;
-  throw new InvalidPayloadError(
-    `The payload does not match the schema: ${describeIssues(result.issues, payload)}`,
-  );
 }
 
 /** A hook that forgets to call or to await `next` must not acknowledge an unhandled message. */

@@ -7,6 +7,8 @@ export interface OutboxSetup {
   readonly options?: Omit<OutboxSubscriberOptions, 'name'>;
   /** Subscriptions on the topic. Default 1. */
   readonly copies?: number;
+  /** Publishes through an app of its own, which can only reach the subscriber by a notification. */
+  readonly apart?: boolean;
   readonly imports?: ModuleMetadata['imports'];
   /** Stands in for the plain subscriber class. */
   readonly subscriber?: (
@@ -27,6 +29,7 @@ const NEWEST_FIRST = 'order by subscription_id desc, state desc, topic desc, seq
 export async function openOutbox(url: string, setup: OutboxSetup = {}): Promise<OutboxContender> {
   const {
     copies = 1,
+    apart,
     imports,
     subscriber = (options, handle) => subscriberClass(TOPIC, options, handle),
   } = setup;
@@ -55,22 +58,27 @@ export async function openOutbox(url: string, setup: OutboxSetup = {}): Promise<
   // Registers the subscriptions and stops consuming, so that a backlog can build up behind them.
   await start(() => {});
   await outbox!.drain();
+  const [firstApp, firstOutbox] = [app!, outbox!];
+  const publisher = (): OutboxService => (apart ? firstOutbox : outbox);
 
   return {
     copies,
     unfinished: `select from outbox.deliveries ${NEWEST_FIRST}`,
     app: () => app,
     outbox: () => outbox,
-    publish: (tx, { payload, key }) => outbox.publish(TOPIC, payload, { tx, key }),
+    publish: (tx, { payload, key }) => publisher().publish(TOPIC, payload, { tx, key }),
     publishMany: (tx, messages) =>
-      outbox.publishMany(
+      publisher().publishMany(
         messages.map((message) => ({ topic: TOPIC, ...message })),
         { tx },
       ),
     async consume(handle) {
-      await app.close();
+      if (!apart) await app.close();
       return start(handle);
     },
-    close: () => app.close(),
+    async close() {
+      if (apart) await firstApp.close();
+      await app.close();
+    },
   };
 }

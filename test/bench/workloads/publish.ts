@@ -66,8 +66,8 @@ export async function publishMany(trial: Trial, open: Open): Promise<Figures> {
     for (let batch = 0; batch < batches; batch++) await track.publish(1000);
     return perSecond(batches * 1000, startedAt);
   };
-  await publishBatches(trial.scaled(5));
-  const rate = await publishBatches(trial.scaled(30));
+  await publishBatches(trial.scaled(30));
+  const rate = await publishBatches(trial.scaled(70));
   await track.pool.query('analyze');
   await track.contender.consume(track.ledger.record);
   await track.finish();
