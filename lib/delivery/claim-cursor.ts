@@ -27,6 +27,8 @@ export class ClaimCursor {
   private wakeAt = 0;
   private haltedUntil = 0;
   private freedKeys: readonly string[] = [];
+  /** Freed keys that the claim in flight was not told of. */
+  private keptBack: readonly string[] = [];
   /** While a rescan is under way, the position that it has to regain. */
   private rescanUntil = 0;
   private rescannedAt = 0;
@@ -56,25 +58,25 @@ export class ClaimCursor {
   }
 
   begin(now: number): Scan {
-    if (this.inOrder && now >= this.rescanAllowedAt) {
-      this.position = this.rescanUntil = 0;
-      this.rescannedAt = now;
-      this.freedKeys = [];
-    }
+    const mayRescan = now >= this.rescanAllowedAt;
     const overdue = now >= this.rescannedAt + RESCAN_INTERVAL_UNDER_BACKLOG_MS;
-    if (
-      now >= this.rescanAllowedAt &&
-      this.position >= this.rescanUntil &&
-      (overdue || !this.more)
-    ) {
-      this.rescanUntil = this.position;
+    const inOrder = mayRescan && this.inOrder;
+    if (inOrder || (mayRescan && this.position >= this.rescanUntil && (overdue || !this.more))) {
+      this.rescanUntil = inOrder ? 0 : this.position;
       this.rescannedAt = now;
       this.position = 0;
     }
-    const freedKeys = this.freedKeys.length > 0 ? [...new Set(this.freedKeys)] : undefined;
+    // Under a backlog they are many, and a claim that finds its keys in order has no use for them.
+    const keptBack = inOrder && this.more;
+    const freedKeys = keptBack ? [] : [...new Set(this.freedKeys)];
+    this.keptBack = keptBack ? this.freedKeys : [];
     this.freedKeys = [];
     this.wakeAt = Infinity;
-    return { after: this.position, tidy: this.position < this.rescanUntil, freedKeys };
+    return {
+      after: this.position,
+      tidy: this.position < this.rescanUntil,
+      freedKeys: freedKeys.length > 0 ? freedKeys : undefined,
+    };
   }
 
   end(scan: Scan, reply: ClaimReply, now: number): void {
@@ -84,6 +86,7 @@ export class ClaimCursor {
     this.caughtUp = !this.more && !reply.halted;
     const rescanned = scan.tidy || (this.inOrder && scan.after === 0);
     this.inOrder = Boolean(reply.keysInOrder);
+    if (!this.inOrder) this.free(this.keptBack);
     if (rescanned) {
       const usefulMs = this.inOrder ? USEFUL_MS_PER_KEYED_MESSAGE : USEFUL_MS_PER_MESSAGE;
       const wastedMs = Math.max((reply.scanMs ?? 0) - (reply.count ?? 0) * usefulMs, 0);

@@ -1,9 +1,9 @@
-import { defer, map, type Observable, of } from 'rxjs';
+import { defer, map, type Observable } from 'rxjs';
 import type { OutboxEvents } from '../events/outbox-events.js';
 import type { SubscriberSettings } from '../options/subscriber-options.js';
 import type { Database } from '../postgres/database.js';
 import type { Sql } from '../postgres/sql.js';
-import { claimedMessages, type ClaimPart, readClaim } from '../store/read-claim.js';
+import { type ClaimSummary, readClaim } from '../store/read-claim.js';
 import { exchange, type ExchangeReply, type ExchangeRequest } from '../store/exchange.js';
 import type { Claimer } from './claimer.js';
 import type { Holdings } from './holdings.js';
@@ -21,11 +21,8 @@ export interface ExchangeContext {
   mayEndExpiredLeases(): boolean;
 }
 
-export interface Claim {
+export interface Claim extends ClaimSummary {
   readonly lease: Lease;
-  readonly count: number;
-  readonly bytes: number;
-  readonly part: ClaimPart | null | undefined;
   readonly sentAt: number;
 }
 
@@ -64,17 +61,15 @@ export class Exchanger {
   }
 
   /** Puts a claim's messages in the buffer, after fetching them if they did not come with it. */
-  read({ lease, count, bytes, part, sentAt }: Claim, generation: number): Observable<unknown> {
+  read(claim: Claim, generation: number): Observable<unknown> {
     const { database, schema, subscription, settings } = this.context;
+    const { lease, sentAt } = claim;
     const options = { generation, timeoutMs: settings.queryTimeout };
-    const read$ = part
-      ? of([part])
-      : readClaim(database, schema, subscription.id, { token: lease.token, count, bytes }, options);
-    return read$.pipe(
-      map((read) => {
+    return readClaim(database, schema, subscription.id, claim, options).pipe(
+      map((messages) => {
         const now = performance.now();
         this.claimer.sizer.observeRoundTrip(now - sentAt);
-        this.holdings.fill(lease, claimedMessages(read), now);
+        this.holdings.fill(lease, messages, now);
         if (this.claimer.stopped) this.holdings.releaseWaiting(lease);
       }),
     );
@@ -134,6 +129,6 @@ export class Exchanger {
     if (!reply.durable) lease.renewAt = now;
     const bytes = reply.claim.bytes ?? 0;
     this.holdings.add(lease, count, bytes);
-    return { lease, count, bytes, part, sentAt };
+    return { lease, token: lease.token, count, bytes, part, sentAt };
   }
 }

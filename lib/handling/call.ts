@@ -1,5 +1,4 @@
 import type { StandardSchemaV1 } from '@standard-schema/spec';
-import { decodePayload } from '../encoding/payload-codec.js';
 import { describeIssues } from '../encoding/schema-issues.js';
 import type { OutboxMessage } from '../message.js';
 import type { Delivery } from './delivery.js';
@@ -27,16 +26,6 @@ export function byContext({ deliveries, payloads }: Call): Call[] {
     calls.set(context, call);
   });
   return [...calls.values()];
-}
-
-/** Fails the delivery if its payload cannot be read. */
-export function decode(delivery: Delivery): unknown {
-  try {
-    return decodePayload(delivery.stored.payload);
-  } catch (error) {
-    delivery.failure = { error };
-    return undefined;
-  }
 }
 
 export async function validate(schema: StandardSchemaV1, payload: unknown): Promise<unknown> {

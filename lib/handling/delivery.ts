@@ -1,3 +1,4 @@
+import { decodePayload } from '../encoding/payload-codec.js';
 import type { StoredMessage } from '../encoding/stored-message.js';
 import { OutboxError } from '../errors.js';
 import type { MessageHeaders, OutboxMessage } from '../message.js';
@@ -12,6 +13,8 @@ export abstract class Delivery<Stored extends StoredMessage = StoredMessage> {
   interruption: Error | undefined = undefined;
   /** Whether the handler took its signal, and so may return half-way once that aborts. */
   listening = false;
+  /** Set by `decode`. */
+  headers: MessageHeaders = NO_HEADERS;
   // Made on demand: thousands of deliveries wait at once, and few handlers take their signal.
   private delivered: OutboxMessage | undefined = undefined;
   private controller: AbortController | undefined = undefined;
@@ -23,6 +26,18 @@ export abstract class Delivery<Stored extends StoredMessage = StoredMessage> {
 
   get message(): OutboxMessage {
     return (this.delivered ??= new DeliveredMessage(this, this.subscription));
+  }
+
+  /** Reads what is stored, and gives the payload. Text that is not JSON fails the delivery. */
+  decode(): unknown {
+    const { payload, details } = this.stored;
+    try {
+      if (details?.headers) this.headers = JSON.parse(details.headers) as MessageHeaders;
+      return decodePayload(payload);
+    } catch (error) {
+      this.failure = { error };
+      return undefined;
+    }
   }
 
   /** Acknowledges the message inside `tx`, or inside the ambient transaction. */
@@ -66,7 +81,7 @@ class DeliveredMessage implements OutboxMessage {
     this.topic = topic;
     this.subscription = subscription;
     this.key = key ?? undefined;
-    this.headers = details?.headers ? (JSON.parse(details.headers) as MessageHeaders) : NO_HEADERS;
+    this.headers = delivery.headers;
     this.correlationId = details?.correlationId ?? undefined;
     this.attempt = (details?.attempts ?? 0) + 1;
     this.createdAt = new Date(createdAt);

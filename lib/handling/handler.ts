@@ -5,7 +5,7 @@ import { OutboxError } from '../errors.js';
 import type { HandlerHook, OutboxHooks } from '../hooks.js';
 import type { OutboxMessage } from '../message.js';
 import type { Around } from '../options/module-options.js';
-import { byContext, type Call, decode, messagesOf, validate, withoutFailed } from './call.js';
+import { byContext, type Call, messagesOf, validate, withoutFailed } from './call.js';
 import type { Delivery } from './delivery.js';
 import { HandlerTimeoutError } from './handler-errors.js';
 import { HANDLED, type Outcome, RELEASED } from './outcome.js';
@@ -73,7 +73,7 @@ export class Handler {
   }
 
   private attempt(deliveries: readonly Delivery[]): Promise<unknown> {
-    const call: Call = { deliveries, payloads: deliveries.map(decode) };
+    const call: Call = { deliveries, payloads: deliveries.map((delivery) => delivery.decode()) };
     const mixesContexts = this.around !== undefined && deliveries.length > 1;
     return this.schemas.size > 0 || mixesContexts
       ? this.validateAndMake(call, mixesContexts)

@@ -3,14 +3,10 @@
  *
  * `text` holds `$1`, `$2` and so on, each once and in order, and casts them itself, so every value
  * is bound as text. Its rows have one column, `result`, which is text too.
- *
- * `whenPrepared`, if given, does the same with the same values and gives no rows. It is the faster
- * of the two only as a statement that the connection keeps prepared, and may be ignored.
  */
 export type TransactionQuery = (
   text: string,
   values: (string | null)[],
-  whenPrepared?: string,
 ) => Promise<Record<string, unknown>[]>;
 
 /** Teaches the outbox the transaction handles of one database library. */

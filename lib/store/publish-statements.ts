@@ -6,7 +6,7 @@ import { insertPlain, insertPlainBatch } from './schema/delivery-inserts.js';
 export interface Statement {
   readonly text: string;
   readonly values: (string | null)[];
-  /** See `TransactionQuery`. */
+  /** Does the same with the same values, and gives no rows. Faster, but only if it is kept prepared. */
   readonly whenPrepared?: string;
 }
 

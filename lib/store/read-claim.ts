@@ -1,6 +1,5 @@
-import type { Observable } from 'rxjs';
+import { concatMap, map, type Observable, of } from 'rxjs';
 import type { StoredMessage } from '../encoding/stored-message.js';
-import { OutboxError } from '../errors.js';
 import type { BatchOptions, Database } from '../postgres/database.js';
 import { type Sql, sql } from '../postgres/sql.js';
 import { PAYLOAD_SEPARATOR } from './schema/read-functions.js';
@@ -28,28 +27,46 @@ export interface ClaimedMessage extends StoredMessage {
   readonly seq: number;
 }
 
+/** A claim as its reply describes it. A small one brings its only part along. */
+export interface ClaimSummary {
+  readonly token: string;
+  readonly count: number;
+  readonly bytes: number;
+  readonly part: ClaimPart | null | undefined;
+}
+
 export function readClaim(
   database: Database,
   schema: Sql,
   subscriptionId: number,
-  { token, count, bytes }: { token: string; count: number; bytes: number },
+  { token, count, bytes, part }: ClaimSummary,
   options: BatchOptions,
-): Observable<ClaimPart[]> {
-  const step = Math.min(Math.ceil((PART_BYTES * count) / bytes), MAX_PART_MESSAGES);
-  return database.query(
-    sql`select * from ${schema}.read_claim(${subscriptionId}, ${token}, ${step})`,
-    options,
+): Observable<ClaimedMessage[]> {
+  const read = (step: number): Observable<ClaimPart[]> =>
+    database.query(
+      sql`select * from ${schema}.read_claim(${subscriptionId}, ${token}, ${step})`,
+      options,
+    );
+  const parts$ = part
+    ? of([part])
+    : read(Math.min(Math.ceil((PART_BYTES * count) / bytes), MAX_PART_MESSAGES));
+  return parts$.pipe(
+    concatMap((parts) => {
+      const messages = claimedMessages(parts);
+      return messages ? of(messages) : read(1).pipe(map((single) => claimedMessages(single) ?? []));
+    }),
   );
 }
 
-/** In the lease's order, without any whose row has gone. */
-export function claimedMessages(parts: readonly ClaimPart[]): ClaimedMessage[] {
+/**
+ * In the lease's order, without any whose row has gone. Undefined if the payloads of a part cannot be
+ * told apart, because one was damaged in the table and holds the separator.
+ */
+export function claimedMessages(parts: readonly ClaimPart[]): ClaimedMessage[] | undefined {
   const messages: ClaimedMessage[] = [];
   for (const { seqs, keys, present, ids, topics, createdAt, payloads, details } of parts) {
-    const texts = payloads.split(PAYLOAD_SEPARATOR);
-    if (texts.length !== present.length) {
-      throw new OutboxError('A stored payload is not JSON: it holds the control character U+001E');
-    }
+    const texts = present.length === 1 ? [payloads] : payloads.split(PAYLOAD_SEPARATOR);
+    if (texts.length !== present.length) return undefined;
     seqs.forEach((seq, place) => {
       const row = present[place] === seq ? place : present.indexOf(seq);
       if (row < 0) return;

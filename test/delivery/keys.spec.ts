@@ -46,6 +46,24 @@ describe('messages with one key', () => {
     expect([slow.started, quick.started]).toEqual([range(20), range(20)]);
   });
 
+  it('wake the release that handles the topic of the next one', async () => {
+    const stage = await createStage();
+    const latch = new Latch();
+    const first = record({ topics: 'a' }, () => latch.opened);
+    const second = record({ topics: 'b' });
+    const app = await stage.start([first]);
+    await stage.start([second]);
+    await app.publish('head', { topic: 'a', key });
+    await first.run();
+    await app.publish('follower', { topic: 'b', key });
+    // By then the second release has seen the follower and gone back to sleep.
+    await app.publish('marker', { topic: 'b' });
+    await until(async () => (await stage.count('outbox.deliveries')) === 2);
+    latch.open();
+    await stage.untilEmpty();
+    expect([first.started, second.started]).toEqual([['head'], ['marker', 'follower']]);
+  });
+
   it('wait, 100,000 of them, behind a head that backs off, while another key is handled', async () => {
     const stage = await createStage();
     const worker = record(

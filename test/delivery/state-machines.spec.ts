@@ -56,6 +56,22 @@ describe('the claim cursor', () => {
     );
   });
 
+  it.each([
+    [undefined, ['k']],
+    [2, undefined],
+  ])(
+    'tells of freed keys that it kept back, unless the claim found its own in order (%s)',
+    (keysInOrder, told) => {
+      const cursor = new ClaimCursor();
+      cursor.end(cursor.begin(1), { position: 5, more: true, count: 5, keysInOrder: 5 }, 2);
+      cursor.free(['k']);
+      const scan = cursor.begin(3);
+      expect(scan).toEqual({ after: 0, tidy: false, freedKeys: undefined });
+      cursor.end(scan, { position: 7, more: false, keysInOrder }, 4);
+      expect([cursor.dueAt < Infinity, cursor.begin(5).freedKeys]).toEqual([Boolean(told), told]);
+    },
+  );
+
   it('keeps a wake-up that comes while a claim is in flight', () => {
     const cursor = new ClaimCursor();
     const scan = cursor.begin(10);

@@ -354,6 +354,23 @@ describe('a batch handler', () => {
   });
 });
 
+describe('a row that was damaged in the table', () => {
+  it.each([
+    ['payload', `'7' || chr(30) || '8'`],
+    ['headers', `'{'`],
+  ])('fails alone, with no call of the handler, for its %s', async (column, damage) => {
+    const stage = await createStage();
+    await (await stage.start()).publishAll([1, 2, 3]);
+    await stage.query(`update outbox.deliveries set ${column} = ${damage} where payload = '2'`);
+    const worker = record({ retry: false });
+    const app = await stage.start([worker]);
+    await stage.untilEmpty();
+    expect(worker.started).toEqual([1, 3]);
+    expect(await stage.count('outbox.dead_letters')).toBe(1);
+    expect(app.eventsOf('reconnecting')).toEqual([]);
+  });
+});
+
 describe('a listener of events that throws', () => {
   it('disturbs neither publishing, delivery nor the other listeners', async () => {
     const stage = await createStage();

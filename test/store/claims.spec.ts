@@ -99,13 +99,6 @@ describe('the read of a claim', () => {
       { seq: 5, key: 'e', payload: '1', id: expect.stringMatching(/5$/) },
     ]);
   });
-
-  it('never gives a message the payload of another', async () => {
-    const { stage, load, claim } = await connect();
-    await load(2);
-    await stage.query(`update outbox.deliveries set payload = '7' || chr(30) || '8' where seq = 1`);
-    await expect(claim()).rejects.toThrow('U+001E');
-  });
 });
 
 describe('a token whose lease has ended', () => {

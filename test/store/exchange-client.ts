@@ -57,6 +57,6 @@ export class ExchangeClient {
 
   async read(token: string) {
     const text = 'select * from outbox.read_claim($1, $2, 3)';
-    return claimedMessages((await this.client.query(text, [this.subscription, token])).rows);
+    return claimedMessages((await this.client.query(text, [this.subscription, token])).rows)!;
   }
 }

@@ -37,8 +37,10 @@ async function connect() {
 }
 
 describe('a keyed claim from the start', () => {
-  it('takes what it scans with no look-ups, past running keys and a few delayed messages', async () => {
+  it('takes what it scans with no look-ups, past a few keys that run or wait', async () => {
     const { publish, claim } = await connect();
+    await publish('retried', 'w');
+    await (await claim()).settle({ spent: true, delayMs: HOUR_MS });
     await publish('running', 'r');
     await claim();
     await publish('behind running', 'r');

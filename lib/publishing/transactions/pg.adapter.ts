@@ -7,6 +7,9 @@ import { PreparedStatements } from './prepared-statements.js';
 
 type Rows = Record<string, unknown>[];
 
+/** Those of a `TransactionQuery`, and one that only the built-in adapters are given. See `Statement`. */
+export type StatementArguments = [text: string, values: (string | null)[], whenPrepared?: string];
+
 interface PgClient extends Pick<ClientBase, 'query'> {
   readonly connection: Connection;
   readonly processID?: number;
@@ -22,7 +25,9 @@ export const pgAdapter: TransactionAdapter = {
   name: 'pg',
   recognizes: (handle) => isPgClient(handle) || 'totalCount' in handle,
   open: (handle) =>
-    isPgClient(handle) ? (...statement) => queryPgClient(handle, ...statement) : undefined,
+    isPgClient(handle)
+      ? (...statement: StatementArguments) => queryPgClient(handle, ...statement)
+      : undefined,
 };
 
 function isPgClient(handle: object): handle is PgClient {

@@ -224,7 +224,7 @@ function readyIn(s: Sql, topic: string): Sql {
 /** Reads candidates into the claim's variables. */
 function gather(candidates: Sql): Sql {
   return sql`select array_agg(tid), array_agg(seq), array_agg(key), bool_and(turn = seq),
-        bool_and(turn = seq) is not null, count(*) = p.limit, bool_and(plain), sum(size),
+        count(key) > 0, count(*) = p.limit, bool_and(plain), sum(size),
         coalesce(max(seq), v_position)
       into v_tids, v_seqs, v_keys, v_in_turn, v_keyed, v_more, v_plain, v_bytes, v_position
       from (${candidates}) candidate`;

@@ -63,7 +63,7 @@ export function insertPlainBatch(s: Sql, batch: Fields): Sql {
   );
   return insertDeliveries(
     s,
-    // One wake-up is enough.
+    // One wake-up is enough, and a series that is shorter than its neighbours is padded with nulls.
     { ...columns, id: 'm.id::uuid', announce: 'm.first is not null' },
     sql`select *, ${nextSeq(s)} as seq from (
       select ${lines(given('id'))} as id, ${lines(given('payload'))} as payload,

@@ -54,21 +54,25 @@ end $$;
 
 -- For the candidates of a scan from the start, each with its own sequence value as its turn: how many
 -- keys they have, if nothing can come before them. Else null, and each key's head must be looked up.
--- Timers are not indexed by key, so it gives up when they outnumber the candidates.
+-- It gives up when the messages that wait outnumber the candidates, since look-ups are cheaper then.
 create function ${s}.keys_in_order(p_subscription integer, p_topics text[], p_keys text[],
   p_run integer) returns integer language plpgsql as $$
+declare
+  v_waiting text[] collate "C" := array(
+    select case when turn is not null then key end from ${s}.deliveries
+    where subscription_id = p_subscription and state = any ('{parked,timer}')
+    union all
+    select key from ${s}.dead_letters where subscription_id = p_subscription and holds_key
+    limit cardinality(p_keys) + 1);
 begin
-  if exists (select from ${s}.deliveries where subscription_id = p_subscription and state = 'parked')
-    or exists (select from ${s}.dead_letters where subscription_id = p_subscription and holds_key)
-    or (select count(*) > cardinality(p_keys) or count(turn) > 0 from (
-      select turn from ${s}.deliveries where subscription_id = p_subscription and state = 'timer'
-      limit cardinality(p_keys) + 1) timer)
+  if cardinality(v_waiting) > cardinality(p_keys)
     or ${s}.has_deliveries(p_subscription, array(select topic from ${s}.routes
       where subscription_id = p_subscription and topic <> all (p_topics)))
   then return null; end if;
   return (select count(*) from (
-    select count(*) as run from (select unnest(p_keys) collate "C") k(key) where key is not null group by key
-  ) runs having max(run) <= p_run);
+    select key, count(*) as run from (select unnest(p_keys) collate "C") k(key)
+    where key is not null group by key
+  ) runs having bool_and(run <= p_run and not ${among('key', 'v_waiting')}));
 end $$;
 
 -- Replaces the keyed candidates of a claim by runs taken from the head of each key, and adds runs

@@ -23,6 +23,7 @@ create table ${s}.routes (
   last_seen_at timestamptz not null default now(),
   primary key (topic, subscription_id)
 ) with (fillfactor = 50);
+create index routes_by_subscription on ${s}.routes (subscription_id);
 
 -- ready: may be claimed. timer: waits for wake_at. parked: waits behind its key's head.
 create type ${s}.delivery_state as enum ('ready', 'parked', 'timer');

@@ -15,7 +15,6 @@ const unobstructed = { ...ours((trial, open) => drainPast(trial, open)), label: 
 export const enduranceRows: Row[] = [
   {
     name: 'keys-blocked',
-
     entrants: [
       ours((trial, open) =>
         drainPast(trial, open, { count: 100_000, options: { key: 'blocked' } }),
@@ -30,6 +29,20 @@ export const enduranceRows: Row[] = [
       timeLine('Setting those 100,000 aside, once', 'first'),
     ],
   },
+  ...[1000, 100_000].map((keys): Row => ({
+    name: `keys-waiting-${keys}`,
+    rounds: 1,
+    entrants: [
+      ours((trial, open) =>
+        drainPast(trial, open, { count: 10_000, options: { key: 'blocked' } }, { keys }),
+      ),
+    ],
+    lines: [
+      rateLine(
+        `Drain in order over ${keys.toLocaleString('en')} keys, past a blocked key with 10,000 behind it`,
+      ),
+    ],
+  })),
   {
     name: 'delayed',
     rounds: 1,

@@ -3,7 +3,7 @@ import { type Handle, type Open, TOPIC } from '../contenders/contender.js';
 import type { OutboxContender } from '../contenders/outbox.js';
 import { quantile } from '../quantile.js';
 import type { Figures, Trial } from '../row.js';
-import { messageMaker, range } from './messages.js';
+import { messageMaker, range, type Shape } from './messages.js';
 import { perSecond, Track } from './track.js';
 
 /** Messages of the same subscription that must stay where they are while others pass. */
@@ -22,9 +22,10 @@ export async function drainPast(
   trial: Trial,
   open: Open<OutboxContender>,
   obstacle?: Obstacle,
+  shape?: Shape,
 ): Promise<Figures> {
   const contender = await open(trial.url);
-  const track = new Track(trial.url, contender);
+  const track = new Track(trial.url, contender, shape);
   const waiting = obstacle ? await place(contender, trial.scaled(obstacle.count), obstacle) : 0;
   const { library } = await import('../contenders/outbox-app.js');
   const handle: Handle = (payload, copy) => {
