@@ -30,7 +30,7 @@ export class Workers {
   ) {}
 
   start(now = performance.now()): void {
-    this.context.runInAsyncScope(this.fill, this, now);
+    this.context.runInAsyncScope(() => this.fill(now));
   }
 
   private beginSlice(now: number): number {

@@ -52,7 +52,7 @@ describe('a sleeping subscriber in the process that publishes', () => {
     const app = await stage.start([worker], { connectionString: relay.url });
     await stage.untilAsleep();
     let early = 0;
-    relay.tap((_link, chunk) => void (chunk.includes('"awaitCommit":true') && early++));
+    relay.tap((_link, chunk) => (early += Number(chunk.includes('"awaitCommit":true'))));
     await until(async () => {
       const undone = await stage.begin();
       await app.publish('rolled back', { tx: undone });
