@@ -51,9 +51,10 @@ describe('messages with one key', () => {
     const latch = new Latch();
     const first = record({ topics: 'a' }, () => latch.opened);
     const second = record({ topics: 'b' });
-    const app = await stage.start([first]);
     await stage.start([second]);
+    const app = await stage.start();
     await app.publish('head', { topic: 'a', key });
+    await stage.start([first], { concurrency: 1, lease: '10m' });
     await first.run();
     await app.publish('follower', { topic: 'b', key });
     // By then the second release has seen the follower and gone back to sleep.
