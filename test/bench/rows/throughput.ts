@@ -77,6 +77,7 @@ export const throughputRows: Row[] = [
   },
   {
     name: 'publish',
+    rounds: 5,
     entrants: [
       ours(publish),
       ...graphile(publish, [
@@ -101,6 +102,7 @@ export const throughputRows: Row[] = [
   },
   {
     name: 'publishMany',
+    rounds: 5,
     entrants: [
       ours(publishMany),
       ...graphile(publishMany, [GRAPHILE_BULK]),
