@@ -1,14 +1,14 @@
-const MAX_SKIPS = 63;
+const MAX_SKIPS = 30;
 
 /**
  * When this process publishes to one of its own sleeping subscribers, the commit usually follows at
  * once. A claim that is sent then and waits for that commit on the server saves the notification's
- * round trip. One that finds nothing was a waste, so each miss in a row doubles the chances let pass.
+ * round trip. One that finds nothing was a waste, so each miss in a row lets one more chance pass.
  */
 export class Anticipation {
   private asked = false;
   private skips = 0;
-  private skipsAfterMiss = 0;
+  private misses = 0;
 
   /** Whether this publish is to be anticipated. */
   offer(): boolean {
@@ -25,7 +25,7 @@ export class Anticipation {
   }
 
   observe(found: boolean): void {
-    this.skips = found ? 0 : this.skipsAfterMiss;
-    this.skipsAfterMiss = found ? 0 : Math.min(2 * this.skips + 1, MAX_SKIPS);
+    if (found) this.misses = 0;
+    else this.skips = Math.min(this.misses++, MAX_SKIPS);
   }
 }

@@ -81,7 +81,9 @@ describe('a sleeping subscriber in the process that publishes', () => {
         anticipation.observe(found);
         return true;
       });
-    expect(anticipated(200, false)).toEqual([0, 1, 3, 7, 15, 31, 63, 127, 191]);
-    expect(anticipated(58, true)).toEqual([55, 56, 57]);
+    expect(anticipated(20, false)).toEqual([0, 1, 3, 6, 10, 15]);
+    expect(anticipated(4, true)).toEqual([1, 2, 3]);
+    anticipated(1000, false);
+    expect(anticipated(3100, false)).toHaveLength(100);
   });
 });

@@ -107,7 +107,6 @@ export const featureRows: Row[] = [
   },
   {
     name: 'network-latency',
-    rounds: 1,
     entrants: distant(ours(sampling(30)), ...graphile(sampling(30), [GRAPHILE_PROMPT])),
     lines: [timeLine('Idle latency with 2 ms of network delay, median', 'median')],
   },
