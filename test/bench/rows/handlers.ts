@@ -7,6 +7,12 @@ import { draining } from './throughput.js';
 
 const IDEAL = 'the handlers alone';
 
+/** Counts calls, since two connections load the backlog and a message's number is not its place. */
+function slowOnce(): HandlerLoad['work'] {
+  let calls = 0;
+  return () => sleep(++calls === 100 ? 2000 : 5);
+}
+
 function handlerRow(name: string, title: string, load: HandlerLoad): Row {
   return {
     name,
@@ -33,7 +39,7 @@ export const handlerRows: Row[] = [
   handlerRow('handlers-slow', 'One 2 s handler among 5 ms ones', {
     count: 4000,
     concurrency: 10,
-    work: (n) => sleep(n === 100 ? 2000 : 5),
+    work: slowOnce(),
   }),
   {
     name: 'processes',
