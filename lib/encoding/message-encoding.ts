@@ -87,7 +87,7 @@ export function encodeMessages(
   context: EncodingContext,
 ): EncodedMessage[] | Promise<EncodedMessage[]> {
   if (!Array.isArray(messages)) throw new InvalidMessageError('The messages must be an array');
-  const ambient = context.headers == null ? undefined : encodeHeaders(undefined, context.headers);
+  const ambient = encodeHeaders(undefined, context.headers);
   const encoded: EncodedMessage[] = [];
   const checks: Promise<void>[] = [];
   let topic: string | undefined;

@@ -45,11 +45,7 @@ export class OutboxService {
     options?: PublishOptions,
   ): Promise<string | null> {
     const target = checkTarget('publish', options);
-    const ids = await this.send(
-      'publish',
-      [Object.assign({}, options, { topic, payload })],
-      target,
-    );
+    const ids = await this.send('publish', [{ ...options, topic, payload }], target);
     return ids[0] ?? null;
   }
 

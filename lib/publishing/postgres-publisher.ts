@@ -27,12 +27,12 @@ export class PostgresPublisher extends Publisher {
     if (parts.length > 1 && target.standalone) {
       return this.database.transaction((tx) => this.write(messages, { tx }, call));
     }
-    let unwritten: Set<string> | undefined;
+    const unwritten = new Set<string>();
     for (const part of parts) {
       const ids = resultOf(await this.run(this.statements.enqueue(part), target, call));
-      if (ids) unwritten = new Set([...(unwritten ?? []), ...ids.split(',')]);
+      for (const id of ids?.split(',') ?? []) unwritten.add(id);
     }
-    return messages.map(({ id }) => (unwritten?.has(id) ? null : id));
+    return messages.map(({ id }) => (unwritten.size > 0 && unwritten.has(id) ? null : id));
   }
 
   async cancel(topic: string, dedupeId: string, target: WriteTarget): Promise<boolean> {

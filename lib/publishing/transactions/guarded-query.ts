@@ -1,7 +1,7 @@
 import { type Connection, Query, type QueryResult } from 'pg';
 import { GUARD } from './guard.js';
 
-type Rows = Record<string, unknown>[];
+export type Rows = Record<string, unknown>[];
 
 export interface GuardedQuery {
   /** To be passed to a pg client's `query`. */

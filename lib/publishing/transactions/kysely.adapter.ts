@@ -1,9 +1,7 @@
 import type { TransactionAdapter } from '../../options/transaction-adapter.js';
 import { GUARD, transactionEnded } from './guard.js';
-import { guardedQuery } from './guarded-query.js';
+import { guardedQuery, type Rows } from './guarded-query.js';
 import { hasMethods } from './has-methods.js';
-
-type Rows = Record<string, unknown>[];
 
 interface DatabaseConnection {
   executeQuery(query: { sql: unknown; parameters: unknown[] }): Promise<{ rows: Rows }>;

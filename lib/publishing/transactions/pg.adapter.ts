@@ -1,11 +1,9 @@
 import type { ClientBase, Connection, Query, QueryResult } from 'pg';
 import { TransactionRequiredError } from '../../errors.js';
 import type { TransactionAdapter } from '../../options/transaction-adapter.js';
-import { guardedQuery } from './guarded-query.js';
+import { guardedQuery, type Rows } from './guarded-query.js';
 import { hasMethods } from './has-methods.js';
 import { PreparedStatements } from './prepared-statements.js';
-
-type Rows = Record<string, unknown>[];
 
 /** Those of a `TransactionQuery`, and one that only the built-in adapters are given. See `Statement`. */
 export type StatementArguments = [text: string, values: (string | null)[], whenPrepared?: string];

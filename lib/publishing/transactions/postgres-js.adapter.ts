@@ -1,9 +1,8 @@
 import type { TransactionAdapter } from '../../options/transaction-adapter.js';
 import { sql } from '../../postgres/sql.js';
 import { GUARD, transactionEnded } from './guard.js';
+import type { Rows } from './guarded-query.js';
 import { hasMethods } from './has-methods.js';
-
-type Rows = Record<string, unknown>[];
 
 interface PostgresJs {
   unsafe<Result>(text: string, values?: unknown[]): PromiseLike<Result>;
